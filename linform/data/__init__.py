@@ -1,0 +1,1 @@
+"""Where rows come from, and how any dtype becomes numbers or codes."""

@@ -1,0 +1,56 @@
+"""One partition of the data: some rows of the used columns, in memory."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Indices, Mask
+from linform.data.columns import Values, missing_mask, normalize
+
+
+class Table:
+    """Columns that share an index, each converted when it is first read.
+
+    Attributes
+    ----------
+    number
+        The partition's place in its source.
+    memo
+        What passes have worked out about these rows. A table in memory lives as long as its
+        model, so that work is done once. A streamed table takes it along when it goes.
+    """
+
+    def __init__(self, columns: Mapping[str, Values], index: pd.Index, number: int = 0) -> None:
+        # Holding the Series, not only their arrays, is what engages pandas' copy-on-write.
+        self.columns = columns
+        self.index = index
+        self.number = number
+        self.memo: dict[Hashable, Any] = {}
+        self._values: dict[str, Values] = {}
+        self._missing: dict[str, Mask | None] = {}
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self.columns, self.index, self.number)
+
+    def values(self, name: str) -> Values:
+        if name not in self._values:
+            column = self.columns[name]
+            self._values[name] = column if isinstance(column, np.ndarray) else normalize(column)
+        return self._values[name]
+
+    def missing(self, name: str) -> Mask | None:
+        if name not in self._missing:
+            self._missing[name] = missing_mask(self.values(name))
+        return self._missing[name]
+
+    def take(self, positions: Indices) -> "Table":
+        columns = {name: self.values(name).take(positions, axis=0) for name in self.columns}
+        return Table(columns, self.index.take(positions), self.number)
+
+    def with_column(self, name: str, values: Values) -> "Table":
+        return Table({**self.columns, name: values}, self.index, self.number)

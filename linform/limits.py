@@ -1,0 +1,7 @@
+"""The sizes past which linform refuses at once, before any large allocation."""
+
+TERMS = 20_000
+NESTING = 50
+DEGREE = 50
+DIRECT_COLUMNS = 10_000
+COLUMNS = 1_000_000

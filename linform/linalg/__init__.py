@@ -1,0 +1,1 @@
+"""Row blocks to a triangular factor: cross-products, rank and refinement."""

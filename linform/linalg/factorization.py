@@ -1,0 +1,119 @@
+"""The least-squares solution and triangular factor, as far as one set of cross-products tells."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from linform.arrays import Floats, Indices, Mask
+from linform.linalg.conditioner import Conditioner
+from linform.linalg.rows import Layout
+from linform.linalg.twofold import Twofold
+
+
+@dataclass(frozen=True, eq=False)
+class Factorization:
+    """``Z = Q R`` for the conditioned columns Z, with the solution and the null space.
+
+    A column that is not ``kept`` depends on earlier ones. Its row of ``r``, its row and column
+    of ``inverse``, its row and column of ``root`` and its coefficient are all zero.
+
+    Attributes
+    ----------
+    conditioner
+        Gives the conditioned columns for any rows.
+    r, inverse
+        p by p. ``Q = Z @ inverse`` has orthonormal columns under the weights.
+    root
+        p by p. The user's coefficients are ``root @ Qᵀy``, so ``root @ rootᵀ`` inverts XᵀX.
+    effects
+        ``Qᵀy``: column j adds ``effects[j] ** 2`` to the explained sum of squares.
+    unit_effects
+        ``Qᵀ1``.
+    coordinates
+        The coefficients on Z of what is left of the response.
+    working, coef
+        The solution in the working basis and in the user's.
+    null
+        p by the number of dependent columns: working combinations that vanish in every row.
+    null_floors
+        The norm to which each of them can be said to vanish.
+    digits
+        How many digits of max(|coefficient|, standard error) the error estimate vouches for.
+    """
+
+    layout: Layout
+    conditioner: Conditioner
+    kept: Mask
+    r: Floats
+    inverse: Floats
+    root: Floats
+    effects: Floats
+    unit_effects: Floats
+    coordinates: Floats
+    working: Floats
+    coef: Floats
+    ssr: float
+    null: Floats
+    null_floors: Floats
+    digits: float
+
+    @cached_property
+    def rank(self) -> int:
+        return int(np.count_nonzero(self.kept))
+
+    @cached_property
+    def dependent(self) -> Indices:
+        return np.flatnonzero(~self.kept)
+
+    @cached_property
+    def unit_errors(self) -> Floats:
+        """The standard errors at a residual variance of 1."""
+        return row_norms(self.root)
+
+    @cached_property
+    def residual_coef(self) -> Floats:
+        """Gives the residuals, as ``block.times(...)`` on the conditioner's blocks."""
+        return self.conditioner.coding @ np.append(-self.coordinates, 1.0)
+
+    @cached_property
+    def feature_inverse(self) -> Floats:
+        """Gives the rows of Q, as ``block.times(...)`` on the conditioner's blocks."""
+        return self.conditioner.coding @ with_response_row(self.inverse)
+
+    @cached_property
+    def working_r(self) -> Floats:
+        """R for the working columns."""
+        from scipy.linalg import solve_triangular
+
+        r = self.r
+        if len(self.conditioner.weak):
+            size = len(r)
+            change = self.conditioner.to_working(np.eye(size + 1, size)).high[:size]
+            r = solve_triangular(change, r.T, trans="T").T.copy()
+        # Each null vector ends in a 1 at its own column.
+        r = r * self.kept
+        r[:, self.dependent] = -r @ self.null
+        return r
+
+    @cached_property
+    def public_null(self) -> Floats:
+        """``null`` in the user's columns, each scaled to 1 at its dependent column."""
+        to_public = self.layout.to_public
+        null = to_public.precise_times(Twofold.of(with_response_row(self.null))).high
+        own = self.dependent, np.arange(len(self.dependent))
+        # An entry that rounding alone could have produced is no part of the dependency.
+        real = np.abs(null) > np.outer(self.unit_errors, self.null_floors)
+        real[own] = True
+        scaled: Floats = np.where(real, null, 0.0) / null[own]
+        return scaled
+
+
+def with_response_row(coef: Floats) -> Floats:
+    """Combinations of the p columns, as combinations of those and the response."""
+    return np.concatenate([coef, np.zeros((1, *coef.shape[1:]))])
+
+
+def row_norms(matrix: Floats) -> Floats:
+    norms: Floats = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+    return norms

@@ -1,0 +1,58 @@
+"""A sparse matrix whose entries are known to double-double precision."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from linform.arrays import Floats, Indices
+from linform.linalg.twofold import Twofold
+
+# Up to this many cells a dense product beats the overhead of a sparse one.
+_DENSE_CELLS = 2**14
+
+
+@dataclass(frozen=True, eq=False)
+class SparseMap:
+    """A linear map given by its nonzero entries, each listed once."""
+
+    shape: tuple[int, int]
+    rows: Indices
+    columns: Indices
+    values: Twofold
+
+    @cached_property
+    def matrix(self) -> Any:
+        """The entries in float64: an ndarray when small, else a CSR array."""
+        if self.shape[0] * self.shape[1] <= _DENSE_CELLS:
+            return self.dense()
+        from scipy.sparse import csr_array
+
+        return csr_array((self.values.high, (self.rows, self.columns)), shape=self.shape)
+
+    def dense(self) -> Floats:
+        matrix = np.zeros(self.shape)
+        matrix[self.rows, self.columns] = self.values.high
+        return matrix
+
+    def __matmul__(self, other: Floats) -> Floats:
+        product: Floats = self.matrix @ other
+        return product
+
+    def transposed_times(self, other: Floats) -> Floats:
+        product: Floats = self.matrix.T @ other
+        return product
+
+    def pull_back(self, symmetric: Floats) -> Floats:
+        """``Aᵀ S A``."""
+        return self.transposed_times(self.transposed_times(symmetric).T)
+
+    def push_forward(self, symmetric: Floats) -> Floats:
+        """``A S Aᵀ``."""
+        return self @ (self @ symmetric).T
+
+    def precise_times(self, other: Twofold) -> Twofold:
+        """The product with a matrix, in double-double."""
+        products = self.values[:, None] * other[self.columns]
+        return products.sum_rows_by(self.rows, self.shape[0])

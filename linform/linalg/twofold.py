@@ -1,0 +1,113 @@
+"""Double-double arithmetic on arrays, from error-free sums and products of float64.
+
+``np.longdouble`` would not do: it is only float64 on Windows and Apple silicon.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linform.arrays import Floats, Indices
+
+#: A safe bound on the relative error of a chain of these operations.
+TWOFOLD_EPS = 2.0**-88
+
+_SPLITTER = 2.0**27 + 1
+
+
+@dataclass(slots=True)
+class Twofold:
+    """Numbers held as unevaluated sums ``high + low``, with about 32 digits."""
+
+    high: Floats
+    low: Floats
+
+    @classmethod
+    def of(cls, values: Floats) -> "Twofold":
+        return cls(values, np.zeros(values.shape))
+
+    @classmethod
+    def sum(cls, a: Floats, b: Floats | float) -> "Twofold":
+        """The exact ``a + b`` (Knuth)."""
+        high = a + b
+        from_b = high - a
+        return cls(high, (a - (high - from_b)) + (b - from_b))
+
+    @property
+    def T(self) -> "Twofold":
+        return Twofold(self.high.T, self.low.T)
+
+    def __getitem__(self, key: Any) -> "Twofold":
+        return Twofold(self.high[key], self.low[key])
+
+    def __setitem__(self, key: Any, value: "Twofold") -> None:
+        self.high[key], self.low[key] = value.high, value.low
+
+    def __add__(self, other: "Twofold") -> "Twofold":
+        leading = Twofold.sum(self.high, other.high)
+        return Twofold.sum(leading.high, leading.low + (self.low + other.low))
+
+    def __mul__(self, other: "Twofold") -> "Twofold":
+        """Dekker's product."""
+        a, a_tail = _halves(self.high)
+        b, b_tail = _halves(other.high)
+        high = self.high * other.high
+        lost = ((a * b - high) + a * b_tail + a_tail * b) + a_tail * b_tail
+        return Twofold(high, lost + (self.high * other.low + self.low * other.high))
+
+    def __matmul__(self, other: "Twofold") -> "Twofold":
+        """A matrix product at the speed of BLAS (Ozaki's splitting).
+
+        The slices are so short that their products sum without rounding. The error is relative
+        to the largest entry in each row of ``self`` and in each column of ``other``.
+        """
+        bits = (53 - self.high.shape[1].bit_length()) // 2
+        a1, a2, a3 = _slices(self, bits, axis=1)
+        b1, b2, b3 = _slices(other, bits, axis=0)
+        leading = Twofold.sum(a1 @ b1, a1 @ b2 + a2 @ b1)
+        rest = a1 @ b3 + a2 @ (b2 + b3) + a3 @ other.high
+        return Twofold.sum(leading.high, leading.low + rest)
+
+    def scaled(self, powers_of_two: Floats) -> "Twofold":
+        return Twofold(self.high * powers_of_two, self.low * powers_of_two)
+
+    def sum_rows_by(self, groups: Indices, n_groups: int) -> "Twofold":
+        """Add up the rows that share a group."""
+        shape = (n_groups, *self.high.shape[1:])
+        size, head_sum, tail_sum = np.zeros(shape), np.zeros(shape), np.zeros(shape)
+        np.add.at(size, groups, np.abs(self.high))
+        # Rounded to the grid of a larger number, the heads add exactly.
+        grid = 4 * power_of_two_above(size)[groups]
+        head = (self.high + grid) - grid
+        np.add.at(head_sum, groups, head)
+        np.add.at(tail_sum, groups, (self.high - head) + self.low)
+        return Twofold.sum(head_sum, tail_sum)
+
+
+def power_of_two_above(sizes: Floats) -> Floats:
+    powers: Floats = np.ldexp(1.0, np.frexp(sizes)[1])
+    return powers
+
+
+def balanced_product(left: Twofold, right: Twofold) -> Twofold:
+    """``left @ right`` where the rows of ``right`` are in unrelated units."""
+    largest = np.abs(right.high).max(axis=1, initial=0)
+    units = power_of_two_above(largest)
+    return left.scaled(units * (largest > 0)) @ right.scaled(1 / units[:, None])
+
+
+def _halves(values: Floats) -> tuple[Floats, Floats]:
+    spread = _SPLITTER * values
+    head = spread - (spread - values)
+    return head, values - head
+
+
+def _slices(values: Twofold, bits: int, axis: int) -> tuple[Floats, Floats, Floats]:
+    largest = np.abs(values.high).max(axis=axis, keepdims=True, initial=0)
+    grid = np.ldexp(1.5 * 2.0 ** (52 - bits), np.frexp(largest)[1])
+    first = (values.high + grid) - grid
+    rest = values.high - first
+    grid *= 2.0**-bits
+    second = (rest + grid) - grid
+    return first, second, (rest - second) + values.low
