@@ -1,0 +1,1 @@
+"""From a solution to statistics, tests and predictions. Nothing here renders."""

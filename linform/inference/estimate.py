@@ -1,0 +1,249 @@
+"""All that a fit knows before a covariance is chosen."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from math import nan
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+import pandas as pd
+
+from linform import limits
+from linform.arrays import Floats, Indices, Mask
+from linform.errors import LinformError, LinformWarning
+from linform.inference.rank import rank_notes
+from linform.inference.totals import Totals, log_weight_sum, response_totals, spans_constant
+from linform.linalg.blocks import Block
+from linform.linalg.conditioner import Conditioner
+from linform.linalg.factorization import Factorization
+from linform.linalg.rows import Part
+from linform.solvers import Problem, Solution, describe, resolve
+
+if TYPE_CHECKING:
+    from linform.design.design import Design
+    from linform.design.observations import Observations
+
+#: How many standard errors a solution may lie from least squares and keep its inference.
+TOLERATED_DISTANCE = 0.01
+PROMISED_DIGITS = 9
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """Unweighted residuals, block by block. It holds no rows, so it can travel to workers."""
+
+    conditioner: Conditioner
+    coef: Floats
+
+    def blocks(self, part: Part, positions: Indices | None = None) -> Iterator[Block]:
+        return self.conditioner.blocks(part, positions)
+
+    def of(self, block: Block) -> Floats:
+        return block.times(self.coef)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Plain data but for ``origin``. The rest is derived on first use.
+
+    Attributes
+    ----------
+    method
+        The solver, as the summary names it.
+    factors
+        None for a design too wide to factor. Read it as ``factorization``.
+    excess
+        How far ``ssr`` lies above the least possible.
+    weights
+        The weight column's name in the tables, or None.
+    given_notes
+        What the rows and the solver had to say. ``notes`` adds what follows from the numbers.
+    log_weights
+        The sum of the positive weights' logarithms, where it is known without a pass.
+    origin
+        The problem, a picklable function that builds it, or None when the rows are gone.
+    """
+
+    design: "Design"
+    solution: Solution
+    method: str
+    factors: Factorization | None
+    totals: Totals
+    nobs: int
+    ssr: float
+    has_constant: bool
+    excess: float = 0.0
+    weights: str | None = None
+    given_notes: tuple[LinformWarning, ...] = ()
+    dropped_counts: Mapping[str, int] = field(default_factory=dict)
+    log_weights: float | None = None
+    origin: Problem | Callable[[], Problem] | None = None
+
+    @cached_property
+    def problem(self) -> Problem:
+        if self.origin is None:
+            raise LinformError(
+                "This needs the rows that the model was fitted to, and a loaded fit has none. "
+                "Fit the model again on the data, or pass the rows to predict, get_prediction "
+                "or score."
+            )
+        return self.origin if isinstance(self.origin, Problem) else self.origin()
+
+    @property
+    def rows(self) -> "Observations":
+        return cast("Observations", self.problem.rows)
+
+    @property
+    def is_wide(self) -> bool:
+        return self.factors is None
+
+    @property
+    def factorization(self) -> Factorization:
+        if self.factors is None:
+            raise LinformError(self.withheld)
+        return self.factors
+
+    @property
+    def coef(self) -> Floats:
+        return self.solution.coef
+
+    @property
+    def working(self) -> Floats:
+        assert self.solution.working is not None
+        return self.solution.working
+
+    @property
+    def weighted(self) -> bool:
+        return self.weights is not None
+
+    @property
+    def rank(self) -> int:
+        return self.factorization.rank
+
+    @property
+    def df_resid(self) -> int:
+        return self.nobs - self.rank
+
+    @property
+    def scale(self) -> float:
+        return self.ssr / self.df_resid if self.df_resid > 0 else nan
+
+    @property
+    def tss(self) -> float:
+        """The sum of squares that there is to explain: centred if the columns span a constant."""
+        return self.totals.centered if self.has_constant else self.totals.uncentered
+
+    @cached_property
+    def log_weight_sum(self) -> float:
+        if self.log_weights is not None:
+            return self.log_weights
+        return log_weight_sum(self.rows) if self.weighted else 0.0
+
+    @cached_property
+    def leaves_out(self) -> bool:
+        """Whether dependent columns were left out, so that the others are read without them."""
+        return bool(np.isnan(self.coef).any())
+
+    @cached_property
+    def identified(self) -> Mask:
+        factorization = self.factorization
+        if factorization.rank == len(self.coef) or self.leaves_out:
+            return factorization.kept
+        return ~factorization.public_null.any(axis=1)
+
+    @cached_property
+    def withheld(self) -> str | None:
+        """Why there are no standard errors or tests, if there are none."""
+        if self.is_wide:
+            return (
+                "The rank, degrees of freedom, standard errors and tests are not available: "
+                f"the design has {len(self.coef):,} columns, and they are computed for at most "
+                f"{limits.DIRECT_COLUMNS:,}. Use fewer columns, or judge the fit by score()."
+            )
+        if not self.solution.has_inference:
+            return (
+                "There are no standard errors or tests: this solver shrinks the coefficients, so "
+                'those of least squares do not apply. Use method="qr" for inference.'
+            )
+        if self.df_resid <= 0:
+            return "There are no standard errors or tests: no row is left to measure the noise."
+        noise = self.factorization.ssr / self.df_resid
+        # No combination of the coefficients is off by more standard errors than √(excess/noise).
+        if not self.excess <= TOLERATED_DISTANCE**2 * noise:
+            distance = f"up to {(self.excess / noise) ** 0.5:.2g}" if noise else "many"
+            return (
+                f"Standard errors and tests are withheld: the coefficients may be {distance} "
+                'standard errors from the least-squares solution. Use method="qr" for inference.'
+            )
+        return None
+
+    @cached_property
+    def notes(self) -> tuple[LinformWarning, ...]:
+        """Every warning about the fit."""
+        notes = list(self.given_notes)
+        if self.factors is not None and not self.solution.predicts_everywhere:
+            notes += rank_notes(self.factors, self.design.names, self.nobs, self.leaves_out)
+        if self.factors is not None and self.factors.digits < PROMISED_DIGITS:
+            notes.append(_digits_note(self.factors.digits))
+        if not self.tss:
+            notes.append(_constant_response_note(self.design.response.code, self.totals.mean))
+        return tuple(notes)
+
+    def labels(self) -> pd.Index:
+        """The column names, as an index of the caller's own."""
+        return _index(tuple(self.design.names)).view()
+
+    def residuals(self) -> Residuals:
+        coding = self.design.layout.coding
+        if self.factors is None:
+            return Residuals(Conditioner.identity(coding), coding @ np.append(-self.working, 1.0))
+        coef = self.factors.residual_coef
+        if not self.solution.exact:
+            coef = coef.copy()
+            coef[: coding.shape[0]] += coding @ np.append(self.factors.working - self.working, 0.0)
+        return Residuals(self.factors.conditioner, coef)
+
+
+def estimate_fit(rows: "Observations", problem: Problem, method: Any) -> Estimate:
+    """Solve the problem by a solver or its name. The caller issues the ``notes``."""
+    solver = resolve(method)
+    solution = problem.completed(solver.solve(problem))
+    factors = None if problem.is_wide else problem.factorization
+    exact = factors is not None and solution.exact
+    return Estimate(
+        design=rows.design,
+        solution=solution,
+        method=describe(solver),
+        factors=factors,
+        totals=response_totals(rows, None if factors is None else rows.gram),
+        nobs=rows.nobs,
+        ssr=factors.ssr if factors is not None and exact else problem.ssr(solution),
+        has_constant=spans_constant(rows, factors),
+        excess=0.0 if factors is None or exact else problem.excess(solution),
+        weights=rows.weights,
+        given_notes=(*rows.notes, *solution.notes),
+        dropped_counts=rows.dropped_counts,
+        origin=problem,
+    )
+
+
+@lru_cache(maxsize=8)
+def _index(names: tuple[str, ...]) -> pd.Index:
+    # Building an index of text costs a tenth of a small fit.
+    return pd.Index(names)
+
+
+def _digits_note(digits: float) -> LinformWarning:
+    return LinformWarning(
+        f"The columns are so nearly dependent that only about {max(int(digits), 0)} digits of the "
+        "coefficients can be trusted. Centre the variables, use poly() for powers, or remove a "
+        "term that nearly repeats others."
+    )
+
+
+def _constant_response_note(response: str, value: float) -> LinformWarning:
+    return LinformWarning(
+        f"The response {response} is constant ({value:.6g} in every row), so there is nothing to "
+        "explain and R² is NaN. Check the column and the rows that were selected."
+    )

@@ -1,0 +1,146 @@
+"""The statistics of the whole model."""
+
+from math import inf, log, nan, pi
+
+import numpy as np
+
+from linform.arrays import EPS, Floats
+from linform.inference.estimate import Estimate
+from linform.inference.uncertainty import NEGLIGIBLE, Covariance, f_p_value
+from linform.linalg.factorization import row_norms
+
+# Up to this size a full SVD is quicker than an iteration for the largest singular value.
+_SMALL_MATRIX = 100
+
+
+def e_in(estimate: Estimate) -> float:
+    return estimate.ssr / estimate.totals.weight
+
+
+def df_model(estimate: Estimate) -> int:
+    return estimate.rank - estimate.has_constant
+
+
+def ess(estimate: Estimate) -> float:
+    explained = estimate.tss - estimate.ssr
+    if not estimate.solution.exact:
+        return explained
+    # Least squares never does worse than the mean, whatever the rounding says.
+    return max(explained, 0.0) if df_model(estimate) else 0.0
+
+
+def rsquared(estimate: Estimate) -> float:
+    return ess(estimate) / estimate.tss if estimate.tss else nan
+
+
+def rsquared_adj(estimate: Estimate) -> float:
+    if estimate.df_resid <= 0:
+        return nan
+    df_total = estimate.nobs - estimate.has_constant
+    return 1 - (1 - rsquared(estimate)) * df_total / estimate.df_resid
+
+
+def llf(estimate: Estimate) -> float:
+    """The Gaussian log-likelihood, at the variance that maximises it."""
+    if not estimate.ssr:
+        return inf
+    nobs = estimate.nobs
+    return (estimate.log_weight_sum - nobs * (log(2 * pi / nobs) + log(estimate.ssr) + 1)) / 2
+
+
+def aic(estimate: Estimate) -> float:
+    return 2 * estimate.rank - 2 * llf(estimate)
+
+
+def bic(estimate: Estimate) -> float:
+    return log(estimate.nobs) * estimate.rank - 2 * llf(estimate)
+
+
+def fvalue(estimate: Estimate, covariance: Covariance) -> float:
+    """The test that only a constant matters; Wald's under a robust covariance."""
+    df = df_model(estimate)
+    if estimate.withheld or not df or not estimate.tss:
+        return nan
+    if not estimate.ssr:
+        return inf
+    if covariance.meat is None:
+        return max(ess(estimate), 0.0) / df / estimate.scale
+    return _robust_wald(estimate, covariance.meat, covariance.undefined) / df
+
+
+def f_pvalue(estimate: Estimate, covariance: Covariance) -> float:
+    return f_p_value(fvalue(estimate, covariance), df_model(estimate), covariance.df)
+
+
+def condition_number(estimate: Estimate) -> float:
+    """Of the weighted design in its own units: the norm of R times that of its inverse."""
+    from scipy.linalg import solve_triangular
+
+    factorization = estimate.factorization
+    if len(factorization.dependent):
+        return inf
+    to_public = factorization.layout.to_public.dense()[:, :-1]
+    r = solve_triangular(to_public, factorization.working_r.T, trans="T")
+    return _largest_singular_value(r) * _largest_singular_value(factorization.root)
+
+
+def glance(estimate: Estimate, covariance: Covariance) -> dict[str, float]:
+    """The statistics of ``Fit.glance``. Those that need the rank are NaN where there is none."""
+    ranked = not estimate.is_wide
+    f = fvalue(estimate, covariance) if ranked else nan
+    return {
+        "nobs": estimate.nobs,
+        "df_model": df_model(estimate) if ranked else nan,
+        "df_resid": estimate.df_resid if ranked else nan,
+        "e_in": e_in(estimate),
+        "ssr": estimate.ssr,
+        "scale": estimate.scale if ranked else nan,
+        "rsquared": rsquared(estimate),
+        "rsquared_adj": rsquared_adj(estimate) if ranked else nan,
+        "fvalue": f,
+        "f_pvalue": f_p_value(f, df_model(estimate), covariance.df) if ranked else nan,
+        "llf": llf(estimate),
+        "aic": aic(estimate) if ranked else nan,
+        "bic": bic(estimate) if ranked else nan,
+    }
+
+
+def _robust_wald(estimate: Estimate, meat: Floats, undefined: Floats | None) -> float:
+    """NaN where the covariance leaves some tested direction without a variance."""
+    from scipy.linalg import lapack, solve_triangular
+
+    factorization = estimate.factorization
+    kept = factorization.kept
+    unit = factorization.unit_effects[kept]
+    effects = factorization.effects[kept] - factorization.layout.offset * unit
+    meat = meat[np.ix_(kept, kept)]
+    leaning = np.empty((0, len(unit))) if undefined is None else undefined[:, kept]
+    if estimate.has_constant:
+        effects, leaning = _beside(unit, effects), _beside(unit, leaning)
+        meat = _beside(unit, _beside(unit, meat).T)
+    if (row_norms(leaning) > NEGLIGIBLE).any() or not np.isfinite(meat).all():
+        return nan
+    floor = 1e3 * EPS * len(meat) * meat.diagonal().max()
+    r, order, rank, _ = lapack.dpstrf(meat, tol=floor)
+    if rank < len(meat):
+        return nan
+    whitened = solve_triangular(r, effects[order - 1], trans="T")
+    return float(whitened @ whitened)
+
+
+def _beside(unit: Floats, directions: Floats) -> Floats:
+    """The directions' coordinates at right angles to ``unit``, by Householder's reflection."""
+    normal = unit.copy()
+    normal[0] += np.copysign(np.linalg.norm(unit), unit[0])
+    along = directions @ normal * (2 / (normal @ normal))
+    coordinates: Floats = (directions - np.multiply.outer(along, normal))[..., 1:]
+    return coordinates
+
+
+def _largest_singular_value(matrix: Floats) -> float:
+    if len(matrix) <= _SMALL_MATRIX:
+        return float(np.linalg.norm(matrix, 2))
+    from scipy.sparse.linalg import svds
+
+    start = np.random.default_rng(0).normal(size=len(matrix))
+    return float(svds(matrix, 1, tol=1e-5, v0=start, return_singular_vectors=False)[0])

@@ -1,0 +1,180 @@
+"""Standard errors, p-values and intervals, for the coefficients and any combination of them.
+
+Everything is worked out in the orthonormal basis Q, where nothing cancels. A *direction* is a
+linear function of ``Qᵀy``: the coefficients are the rows of ``factorization.root``, combinations
+L of them are ``L @ root``, and the fitted value of a row is its row of Q.
+"""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Floats, Mask
+from linform.errors import LinformError, LinformWarning
+from linform.inference.estimate import Estimate
+from linform.linalg.factorization import row_norms
+
+TIDY_COLUMNS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
+
+#: A smaller share of a direction or a combination is taken for rounding.
+NEGLIGIBLE = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """How uncertain ``Qᵀy`` is, and which distribution tests refer to.
+
+    Attributes
+    ----------
+    kind, description
+        The ``cov_type``, and the same in words for the summary.
+    meat
+        p by p, so that the coefficients' covariance is ``root @ meat @ rootᵀ``. None stands for
+        the residual variance times the identity.
+    df
+        The degrees of freedom of t, and of the denominator of F.
+    undefined
+        k by p: directions of unit length whose variance is unknown.
+    """
+
+    kind: str
+    description: str
+    meat: Floats | None
+    df: float
+    use_t: bool
+    undefined: Floats | None = None
+    notes: tuple[LinformWarning, ...] = ()
+
+
+def standard_errors(estimate: Estimate, covariance: Covariance) -> Floats:
+    """NaN for a coefficient that is not identified, and for all if inference is withheld."""
+    errors = errors_along(estimate, covariance, estimate.factorization.root)
+    errors[~estimate.identified] = np.nan
+    return errors
+
+
+def covariance_matrix(estimate: Estimate, covariance: Covariance) -> Floats:
+    matrix = covariance_along(estimate, covariance, estimate.factorization.root)
+    matrix[~estimate.identified] = matrix[:, ~estimate.identified] = np.nan
+    return matrix
+
+
+def errors_along(estimate: Estimate, covariance: Covariance, directions: Floats) -> Floats:
+    """The standard error of each row of ``directions``."""
+    if estimate.withheld:
+        return np.full(len(directions), np.nan)
+    if covariance.meat is None:
+        errors: Floats = row_norms(directions) * estimate.scale**0.5
+        return errors
+    variances = np.einsum("ij,ij->i", directions @ covariance.meat, directions)
+    # Two-way clustering can give a variance that is negative by more than rounding.
+    bulk = np.square(directions) @ np.abs(covariance.meat.diagonal())
+    unknown = is_undefined(covariance, directions) | (variances < -NEGLIGIBLE * bulk)
+    return np.where(unknown, np.nan, np.sqrt(np.maximum(variances, 0)))
+
+
+def covariance_along(estimate: Estimate, covariance: Covariance, directions: Floats) -> Floats:
+    """The covariance matrix of the rows of ``directions``."""
+    if estimate.withheld:
+        return np.full((len(directions),) * 2, np.nan)
+    if covariance.meat is None:
+        plain: Floats = estimate.scale * (directions @ directions.T)
+        return plain
+    half = directions @ covariance.meat @ directions.T / 2
+    matrix: Floats = half + half.T
+    unknown = is_undefined(covariance, directions)
+    matrix[unknown] = matrix[:, unknown] = np.nan
+    return matrix
+
+
+def is_undefined(covariance: Covariance, directions: Floats) -> Mask:
+    """Which directions lean on one whose variance is unknown."""
+    if covariance.undefined is None:
+        return np.zeros(len(directions), bool)
+    return row_norms(directions @ covariance.undefined.T) > NEGLIGIBLE * row_norms(directions)
+
+
+def estimable(estimate: Estimate, combinations: Floats, strictly: bool = False) -> Mask:
+    """Which rows of ``combinations`` (k by p, in the user's columns) the fit identifies.
+
+    Where dependent columns were left out, a combination of the others counts too, as it would in
+    the smaller model. ``strictly`` asks that every least-squares solution give the same value.
+    """
+    factorization = estimate.factorization
+    if not len(factorization.dependent):
+        return np.ones(len(combinations), bool)
+    null = factorization.public_null
+    bulk = np.abs(combinations) @ np.abs(null)
+    known: Mask = (np.abs(combinations @ null) <= NEGLIGIBLE * bulk).all(axis=1)
+    if estimate.leaves_out and not strictly:
+        known |= ~combinations[:, factorization.dependent].any(axis=1)
+    return known
+
+
+def combined(estimate: Estimate, combinations: Floats) -> tuple[Floats, Floats]:
+    """The values and the directions of estimable combinations of the coefficients."""
+    values = combinations @ np.where(np.isnan(estimate.coef), 0.0, estimate.coef)
+    return values, combinations @ estimate.factorization.root
+
+
+def t_statistics(values: Floats, errors: Floats) -> Floats:
+    """Infinite or NaN where a perfect fit leaves no error."""
+    with np.errstate(all="ignore"):
+        return values / errors
+
+
+def p_values(statistics: Floats, covariance: Covariance) -> Floats:
+    """Two-sided."""
+    from scipy import special
+
+    tail = -np.abs(statistics)
+    half: Floats = special.stdtr(covariance.df, tail) if covariance.use_t else special.ndtr(tail)
+    return 2 * half
+
+
+def f_p_value(statistic: float, df_num: float, df_denom: float) -> float:
+    from scipy import special
+
+    return float(special.fdtrc(df_num, df_denom, statistic))
+
+
+def check_alpha(alpha: Any) -> None:
+    if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
+        raise LinformError(
+            f"alpha must be a number between 0 and 1, not {alpha!r}. For 95% intervals use 0.05."
+        )
+
+
+def critical_value(alpha: float, covariance: Covariance) -> float:
+    """How many standard errors a two-sided interval reaches to each side."""
+    from scipy import special
+
+    check_alpha(alpha)
+    tail = float(alpha) / 2
+    return -float(special.stdtrit(covariance.df, tail) if covariance.use_t else special.ndtri(tail))
+
+
+def tidy_values(values: Floats, errors: Floats, covariance: Covariance, alpha: float) -> Floats:
+    """k by 6: the ``TIDY_COLUMNS`` for these estimates."""
+    reach = critical_value(alpha, covariance) * errors
+    statistics = t_statistics(values, errors)
+    p = p_values(statistics, covariance)
+    return np.array([values, errors, statistics, p, values - reach, values + reach]).T
+
+
+def tidy_table(
+    values: Floats, errors: Floats, covariance: Covariance, index: Any, alpha: float = 0.05
+) -> pd.DataFrame:
+    return pd.DataFrame(tidy_values(values, errors, covariance, alpha), index, list(TIDY_COLUMNS))
+
+
+def tidy(estimate: Estimate, covariance: Covariance, alpha: float = 0.05) -> pd.DataFrame:
+    """The coefficient table. A design too wide to factor has only its estimates there."""
+    if estimate.is_wide:
+        errors = np.full(len(estimate.coef), np.nan)
+    else:
+        errors = standard_errors(estimate, covariance)
+    return tidy_table(estimate.coef, errors, covariance, estimate.labels().rename("term"), alpha)
