@@ -1,0 +1,1 @@
+"""One table model rendered to text, HTML, LaTeX, Markdown and Excel; and plots."""

@@ -1,0 +1,99 @@
+"""LaTeX that needs only ``booktabs``. It opens no float, so the author decides where it goes."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
+
+from linform.report.model import Cell, Facts, Grid, Notes, Row, Section, one_line
+from linform.report.numbers import Number
+
+# A tabular cannot break across pages, so a long grid becomes several.
+_PAGE_ROWS = 36
+
+_OWN_RULES = {
+    # Latin and Cyrillic letters are best left to the document's own engine and fonts.
+    r"[\u00c0-\u024f\u0400-\u052f]": r"\g<0>",
+    r"\|": r"\\textbar{}",
+    r"~": r"$\\sim$",
+    r'"': r'\\texttt{"}',
+    r"`": r"\\textasciigrave{}",
+    r"'": r"\\textquotesingle{}",
+    r"([-,])(?=\1)": r"\1{}",  # Doubled, these would become a dash or a quotation mark.
+    r"^[\[*]": r"{\g<0>}",  # These would be read as arguments of the command before.
+    r"²": r"\\textsuperscript{2}",
+    r"ᵀ": r"\\textsuperscript{T}",
+}
+_ENCODER = UnicodeToLatexEncoder(
+    conversion_rules=[
+        UnicodeToLatexConversionRule(
+            RULE_REGEX,
+            [(re.compile(pattern), text) for pattern, text in _OWN_RULES.items()],
+            replacement_latex_protection="none",
+        ),
+        "defaults",
+    ],
+    unknown_char_warning=False,
+)
+
+
+def render(title: str, sections: Sequence[Section]) -> str:
+    blocks = [rf"\textbf{{{_escaped(title)}}}"] if title else []
+    for section in sections:
+        match section:
+            case Facts():
+                blocks.append(_facts(section))
+            case Grid():
+                blocks += _grid(section)
+            case Notes():
+                blocks.append(_notes(section))
+    return "\\medskip\n".join(f"\\noindent\n{block}\\par\n" for block in blocks)
+
+
+def _escaped(text: object) -> str:
+    return str(_ENCODER.unicode_to_latex(one_line(text)))
+
+
+def _cell(cell: Cell) -> str:
+    if not isinstance(cell, Number):
+        return _escaped(cell)
+    figure = cell.figure
+    if math.isfinite(cell.value):
+        figure = re.sub(r"e(.*)", lambda power: rf"\times10^{{{int(power[1])}}}", figure)
+        figure = "$" + figure.replace(",", "{,}").replace("<", "{<}") + "$"
+    suffix = f"$^{{{cell.suffix}}}$" if cell.suffix.startswith("*") else _escaped(cell.suffix)
+    return _escaped(cell.prefix) + figure + (rf"\rlap{{{suffix}}}" if suffix else "")
+
+
+def _rows(rows: Iterable[Row]) -> list[str]:
+    return [" & ".join(map(_cell, row)) + r" \\" for row in rows]
+
+
+def _tabular(columns: str, lines: Sequence[str]) -> str:
+    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}"])
+
+
+def _facts(facts: Facts) -> str:
+    lines = facts.lines()
+    columns = r"lr@{\hspace{3em}}lr" if len(lines[0]) > 1 else r"lp{0.72\linewidth}"
+    return _tabular(columns, _rows([cell for item in line for cell in item] for line in lines))
+
+
+def _grid(grid: Grid) -> list[str]:
+    columns = "".join(
+        ("r" if numeric else "l") + (r"@{\hspace{2em}}" if hang else "")
+        for numeric, hang in zip(grid.numeric(), grid.suffix_widths(), strict=True)
+    )
+    head = [r"\toprule", *_rows([grid.header]), r"\midrule"]
+    starts = range(0, len(grid.rows) or 1, _PAGE_ROWS)
+    pages = [_rows(grid.rows[start : start + _PAGE_ROWS]) for start in starts]
+    if grid.footer:
+        pages[-1] += [r"\midrule", *_rows(grid.footer)]
+    return [_tabular(columns, [*head, *page, r"\bottomrule"]) for page in pages]
+
+
+def _notes(notes: Notes) -> str:
+    heading = [rf"\textbf{{{_escaped(notes.heading)}}}"] if notes.heading else []
+    paragraphs = [*heading, *map(_escaped, notes.paragraphs)]
+    return "{\\footnotesize " + "\\par\n\\noindent ".join(paragraphs) + "\\par}"

@@ -1,0 +1,80 @@
+"""The one table model. Every report is built from it, and every format renders it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from linform.report.numbers import Number
+
+#: A string is always plain text: each format escapes it.
+Cell: TypeAlias = str | Number
+Row: TypeAlias = Sequence[Cell]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Labelled values."""
+
+    items: Sequence[tuple[str, Cell]]
+
+    def lines(self) -> Sequence[Sequence[tuple[str, Cell]]]:
+        """The items line by line: in two columns if all are short, else in one."""
+        if any(len(label) > 22 or len(str(value)) > 16 for label, value in self.items):
+            return [[item] for item in self.items]
+        half = (len(self.items) + 1) // 2
+        return [self.items[start::half] for start in range(half)]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Rows under a header, each led by its label. A rule sets the ``footer`` rows apart.
+
+    A row with an empty label belongs to the one above it.
+    """
+
+    header: Sequence[str]
+    rows: Sequence[Row]
+    footer: Sequence[Row] = ()
+
+    def columns(self) -> list[Row]:
+        return list(zip(self.header, *self.rows, *self.footer, strict=True))
+
+    def numeric(self) -> list[bool]:
+        """Which columns are set to the right: all but the labels and those with only text."""
+        return [False] + [
+            any(isinstance(cell, Number) for cell in column) or not any(column[1:])
+            for column in self.columns()[1:]
+        ]
+
+    def suffix_widths(self) -> list[int]:
+        """The room that each column needs for stars and brackets to hang past its figures."""
+        return [
+            max(len(cell.suffix) if isinstance(cell, Number) else 0 for cell in column)
+            for column in self.columns()
+        ]
+
+
+@dataclass(frozen=True)
+class Notes:
+    """Paragraphs, as a list under a heading if there is one. Nothing shows if there are none."""
+
+    paragraphs: Sequence[str]
+    heading: str = ""
+
+
+Section: TypeAlias = Facts | Grid | Notes
+
+
+def one_line(text: object) -> str:
+    """Text with its line breaks and control characters spelt out, so that none can act."""
+    plain = str(text)
+    if plain.isprintable():
+        return plain
+    return "".join(
+        letter if letter.isprintable() or letter in _HARMLESS else ascii(letter)[1:-1]
+        for letter in plain
+    )
+
+
+# No-break and ideographic spaces, and the joiners that some scripts are spelt with.
+_HARMLESS = "\u00a0\u202f\u3000\u200c\u200d"

@@ -1,0 +1,91 @@
+"""A finished report, and the formats in which it can be had."""
+
+from collections.abc import Sequence
+from os import PathLike
+
+from linform.report.model import Notes, Section
+
+
+class Report:
+    """Tables and notes. It prints as text, and shows as HTML in a notebook.
+
+    Examples
+    --------
+    >>> report = lf.ols("price ~ size", houses).fit().summary()
+    >>> str(report) == report.as_text()
+    True
+    """
+
+    def __init__(self, title: str, sections: Sequence[Section]) -> None:
+        self._title = title
+        self._sections = [s for s in sections if not isinstance(s, Notes) or s.paragraphs]
+
+    def as_text(self) -> str:
+        """Plain text, at most 88 characters wide where the tables allow.
+
+        Examples
+        --------
+        >>> "134.5" in lf.ols("price ~ size", houses).fit().summary().as_text()
+        True
+        """
+        from linform.report.formats import text
+
+        return text.render(self._title, self._sections)
+
+    def as_html(self) -> str:
+        """An HTML fragment that takes its colours from the page, light or dark.
+
+        Examples
+        --------
+        >>> "<table" in lf.ols("price ~ size", houses).fit().summary().as_html()
+        True
+        """
+        from linform.report.formats import html
+
+        return html.render(self._title, self._sections)
+
+    def as_latex(self) -> str:
+        """A LaTeX fragment for a document that loads ``booktabs``.
+
+        Examples
+        --------
+        >>> "toprule" in lf.ols("price ~ size", houses).fit().summary().as_latex()
+        True
+        """
+        from linform.report.formats import latex
+
+        return latex.render(self._title, self._sections)
+
+    def as_markdown(self) -> str:
+        """Markdown with pipe tables, as GitHub, Jupyter and pandoc read it.
+
+        Examples
+        --------
+        >>> "| size" in lf.ols("price ~ size", houses).fit().summary().as_markdown()
+        True
+        """
+        from linform.report.formats import markdown
+
+        return markdown.render(self._title, self._sections)
+
+    def to_excel(self, path: str | PathLike[str]) -> None:
+        """Write a workbook whose numbers are numbers, unrounded. Needs the ``excel`` extra.
+
+        Parameters
+        ----------
+        path
+            A file name ending in ``.xlsx``. An existing file is replaced.
+
+        Examples
+        --------
+        >>> lf.table([lf.ols("price ~ size", houses).fit()]).to_excel("models.xlsx")
+        """
+        from linform.report.formats import excel
+
+        excel.write(self._title, self._sections, path)
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_html_(self) -> str:
+        return self.as_html()
