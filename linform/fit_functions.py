@@ -1,0 +1,86 @@
+"""The public functions that take several fits, or make one from a file."""
+
+from collections.abc import Callable, Iterable, Mapping
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from linform.fit import Fit, contents
+
+if TYPE_CHECKING:
+    from linform.report.report import Report
+
+
+def anova_lm(*fits: Fit, typ: int | str = 1) -> pd.DataFrame:
+    """The analysis of variance of one fit, or the comparison of several nested ones.
+
+    Parameters
+    ----------
+    *fits : Fit
+        One fit, or several on the same rows from the smallest to the largest.
+    typ : {1, 2, 3}
+        For one fit: each term after those before it (1), after all that do not contain it (2),
+        or after all others, under sum-to-zero contrasts (3).
+
+    Examples
+    --------
+    >>> list(lf.anova_lm(lf.ols("price ~ size + bedrooms", houses).fit()).index)
+    ['size', 'bedrooms', 'Residual']
+    """
+    from linform.inference.anova import anova_table
+
+    return anova_table([contents(fit, "anova_lm") for fit in fits], typ)
+
+
+def table(
+    fits: Fit | Iterable[Fit] | Mapping[Any, Fit], labels: Mapping[str, str] | None = None
+) -> "Report":
+    """Several fits side by side, with standard errors, stars, N, R² and E_in.
+
+    Parameters
+    ----------
+    fits : list or dict of Fit
+        A dict's keys become the columns' titles.
+    labels : dict, optional
+        What to show in place of a term's name.
+
+    Returns
+    -------
+    Report
+        With ``as_text``, ``as_html``, ``as_latex``, ``as_markdown`` and ``to_excel``.
+
+    Examples
+    --------
+    >>> fits = [lf.ols(formula, houses).fit() for formula in ("price ~ size", "price ~ .")]
+    >>> "Floor area" in lf.table(fits, labels={"size": "Floor area"}).as_markdown()
+    True
+    """
+    from linform.report.side_by_side import side_by_side
+
+    if isinstance(fits, Mapping):
+        return side_by_side({title: contents(fit, "table") for title, fit in fits.items()}, labels)
+    several = fits if isinstance(fits, Iterable) else [fits]
+    return side_by_side([contents(fit, "table") for fit in several], labels)
+
+
+def load(
+    path: str | PathLike[str], functions: Mapping[str, Callable[..., Any]] | None = None
+) -> Fit:
+    """Read a fit that ``Fit.save`` wrote. It has all but the rows that it was fitted to.
+
+    Parameters
+    ----------
+    path : str or path
+    functions : dict, optional
+        Your own functions that the formula calls, by name. The file holds no code.
+
+    Examples
+    --------
+    >>> lf.ols("price ~ size + bedrooms", houses).fit().save("fit.json")
+    >>> lf.load("fit.json").predict({"size": [1650], "bedrooms": [3]}).round().tolist()
+    [293081.0]
+    """
+    from linform import storage
+
+    return Fit(*storage.load(path, functions))

@@ -1,0 +1,220 @@
+"""Residuals, predictions and intervals, on the rows' own index."""
+
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from linform.arrays import Floats
+from linform.design.learning import new_rows
+from linform.design.observations import Observations
+from linform.design.parts import TablePart
+from linform.errors import DataError, RankDeficiencyWarning, counted, listing, warn
+from linform.inference.estimate import Estimate, Residuals
+from linform.inference.predictor import MeanVariance, Predictor
+from linform.inference.uncertainty import Covariance, critical_value
+from linform.linalg.blocks import Block
+
+
+def resid(estimate: Estimate) -> Any:
+    # Only a row of zero weight can lie where the fit determines nothing.
+    doubtful = Predictor.of(estimate) if estimate.weighted else None
+    return estimate.rows.per_row(partial(_resid, residuals=estimate.residuals(), doubtful=doubtful))
+
+
+def fittedvalues(estimate: Estimate) -> Any:
+    return estimate.rows.per_row(partial(means, predictor=Predictor.of(estimate)))
+
+
+def predict(estimate: Estimate, new: Any, unseen: str = "raise") -> Any:
+    rows = new_rows(estimate.design, new, unseen=unseen)
+    return rows.per_row(partial(_predictions, predictor=Predictor.of(estimate)), pad=True)
+
+
+def means(part: TablePart, predictor: Predictor) -> Floats:
+    return part.collect(predictor.mean, predictor.mean_blocks(part))
+
+
+def weighted_new_rows(
+    estimate: Estimate, new: Any, weights: Any, purpose: str, **options: Any
+) -> tuple[Observations, float]:
+    """The new rows with the weights that the fit calls for, and a weight common to them all."""
+    if isinstance(weights, Real):
+        return new_rows(estimate.design, new, **options), _common_weight(weights)
+    if weights is None and estimate.weights is not None:
+        from linform.data.opening import open_source
+        from linform.data.source import Source
+
+        new = new if isinstance(new, Source) else open_source(new)
+        weights = estimate.weights
+        if weights not in new.columns:
+            column = "" if weights == "<weights>" else f"add the column {weights!r} or "
+            raise DataError(
+                f"The fit is weighted, so {purpose} needs the new rows' weights: {column}pass "
+                "weights= (a column name, a Series, an array, or one number for all rows)."
+            )
+    return new_rows(estimate.design, new, weights=weights, **options), 1.0
+
+
+def undetermined_note(count: int, labels: Any, outcome: str) -> RankDeficiencyWarning:
+    return RankDeficiencyWarning(
+        f"The fit cannot determine the mean of {counted(count, 'row')} (index {listing(labels)}), "
+        f"so {outcome}. A dependency among the fitted columns does not hold there, as in a "
+        "combination of levels that the data lacked. See fit.aliased, and simplify the model "
+        "or add such rows to the data."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """Each row's mean, with the standard errors of that and of a new observation."""
+
+    predictor: Predictor
+    variance: MeanVariance
+    noise: float
+
+    def moments(self, part: TablePart) -> tuple[Floats, Floats, Floats]:
+        if not len(part):
+            return np.empty(0), np.empty(0), np.empty(0)
+        mean, variance = part.collect(self._of_block, self.predictor.blocks(part))
+        if _warn_if_undetermined(part, self.predictor, mean):
+            variance[np.isnan(mean)] = np.nan
+        with np.errstate(all="ignore"):
+            noise = self.noise if part.weights is None else self.noise / part.weights
+        return mean, np.sqrt(variance), np.sqrt(variance + noise)
+
+    def moment(self, part: TablePart, number: int) -> Floats:
+        return self.moments(part)[number]
+
+    def columns(self, part: TablePart, critical: float) -> dict[str, Floats]:
+        mean, mean_se, obs_se = self.moments(part)
+        mean_reach, obs_reach = critical * mean_se, critical * obs_se
+        return {
+            "mean": mean,
+            "mean_se": mean_se,
+            "mean_ci_lower": mean - mean_reach,
+            "mean_ci_upper": mean + mean_reach,
+            "obs_ci_lower": mean - obs_reach,
+            "obs_ci_upper": mean + obs_reach,
+        }
+
+    def _of_block(self, block: Block) -> Floats:
+        return np.array([self.predictor.mean(block), self.variance.at(block)])
+
+
+def rows_and_intervals(
+    estimate: Estimate, covariance: Covariance, new: Any, weights: Any, unseen: str
+) -> tuple[Observations, Intervals]:
+    """What it takes to give intervals for new rows or, if None, for the fitted ones."""
+    variance = MeanVariance.of(estimate, covariance)
+    if new is not None:
+        purpose = "a prediction interval"
+        rows, common = weighted_new_rows(estimate, new, weights, purpose, unseen=unseen)
+    elif weights is None:
+        rows, common = estimate.rows, 1.0
+    else:
+        raise DataError(
+            "weights= belongs to new rows, and the fitted rows keep their own. "
+            "To use others, pass the rows too: get_prediction(data, weights=...)."
+        )
+    return rows, Intervals(Predictor.of(estimate), variance, estimate.scale / common)
+
+
+class Prediction:
+    """Predictions with their standard errors and intervals, from ``Fit.get_prediction``.
+
+    Examples
+    --------
+    >>> fit = lf.ols("price ~ size + bedrooms", houses).fit()
+    >>> fit.get_prediction({"size": [1650], "bedrooms": [3]}).predicted_mean.round(2)
+    array([293081.46])
+    """
+
+    def __init__(
+        self,
+        estimate: Estimate,
+        covariance: Covariance,
+        new: Any = None,
+        weights: Any = None,
+        unseen: str = "raise",
+    ) -> None:
+        self._rows, self._intervals = rows_and_intervals(estimate, covariance, new, weights, unseen)
+        self._covariance = covariance
+        self._pad = new is not None
+        if self._rows.source.in_memory:
+            # Refuse bad rows now, at the call that passed them.
+            len(self._rows)
+
+    def summary_frame(self, alpha: float = 0.05) -> Any:
+        """The mean, its standard error and interval, and the interval for a new observation.
+
+        Examples
+        --------
+        >>> fit = lf.ols("price ~ size", houses).fit()
+        >>> list(fit.get_prediction(houses.head()).summary_frame())
+        ['mean', 'mean_se', 'mean_ci_lower', 'mean_ci_upper', 'obs_ci_lower', 'obs_ci_upper']
+        """
+        compute = partial(self._intervals.columns, critical=critical_value(alpha, self._covariance))
+        return self._rows.per_row(compute, pad=self._pad)
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Floats:
+        """Rows by 2: the interval for the mean or, if ``obs``, for a new observation.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().get_prediction().conf_int(obs=True).shape
+        (47, 2)
+        """
+        kind = "obs" if obs else "mean"
+        return np.array(self.summary_frame(alpha)[[f"{kind}_ci_lower", f"{kind}_ci_upper"]])
+
+    @property
+    def predicted_mean(self) -> Floats:
+        """The predictions, as an array."""
+        return self._moment(0)
+
+    @property
+    def se_mean(self) -> Floats:
+        """The standard error of each prediction, as an array."""
+        return self._moment(1)
+
+    @property
+    def se_obs(self) -> Floats:
+        """The standard error of a new observation in each row, as an array."""
+        return self._moment(2)
+
+    def __repr__(self) -> str:
+        return f"<Prediction from {self._rows.design.formula}: see summary_frame()>"
+
+    def _moment(self, number: int) -> Floats:
+        compute = partial(self._intervals.moment, number=number)
+        return np.array(self._rows.per_row(compute, pad=self._pad))
+
+
+def _resid(part: TablePart, residuals: Residuals, doubtful: Predictor | None) -> Floats:
+    values = part.collect(residuals.of, residuals.blocks(part))
+    if doubtful is not None and doubtful.null is not None:
+        values[np.isnan(means(part, doubtful))] = np.nan
+    return values
+
+
+def _predictions(part: TablePart, predictor: Predictor) -> Floats:
+    mean = means(part, predictor)
+    _warn_if_undetermined(part, predictor, mean)
+    return mean
+
+
+def _warn_if_undetermined(part: TablePart, predictor: Predictor, mean: Floats) -> bool:
+    if predictor.null is None or not np.isnan(mean).any():
+        return False
+    labels = part.index[np.isnan(mean)]
+    warn(undetermined_note(len(labels), labels, "the prediction is NaN"))
+    return True
+
+
+def _common_weight(weight: Real) -> float:
+    if not 0 < float(weight) < np.inf:
+        raise DataError(f"One weight for all rows must be positive and finite, not {weight!r}.")
+    return float(weight)

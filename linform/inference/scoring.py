@@ -1,0 +1,95 @@
+"""The error of a fit on rows that it has not seen."""
+
+from dataclasses import dataclass
+from functools import partial
+from math import nan
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Floats
+from linform.design.parts import TablePart
+from linform.errors import DataError, warn
+from linform.inference.estimate import Estimate
+from linform.inference.prediction import means, undetermined_note, weighted_new_rows
+from linform.inference.predictor import Predictor
+from linform.inference.totals import Totals, totals_of
+
+_LABELS_KEPT = 6
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """Weighted sums over some rows. ``misclassified`` is NaN unless the response is 0 or 1."""
+
+    response: Totals
+    squared: float
+    absolute: float
+    misclassified: float
+    nobs: int
+    undetermined: int
+    undetermined_labels: tuple[Any, ...]
+
+    def __add__(self, other: "_Tally") -> "_Tally":
+        return _Tally(
+            self.response.merged(other.response),
+            self.squared + other.squared,
+            self.absolute + other.absolute,
+            self.misclassified + other.misclassified,
+            self.nobs + other.nobs,
+            self.undetermined + other.undetermined,
+            (self.undetermined_labels + other.undetermined_labels)[:_LABELS_KEPT],
+        )
+
+
+def score(estimate: Estimate, new: Any, weights: Any = None, unseen: str = "raise") -> pd.Series:
+    rows, _ = weighted_new_rows(estimate, new, weights, "its score", response=True, unseen=unseen)
+    tally = rows.reduce(partial(_tally, predictor=Predictor.of(estimate)))
+    if tally.undetermined:
+        outcome = "the score goes by the other rows"
+        warn(undetermined_note(tally.undetermined, tally.undetermined_labels, outcome))
+    if not tally.nobs:
+        raise DataError(
+            "No row can be scored: each lacks a value, has zero weight, or lies where the fit "
+            "determines nothing. Pass rows that hold the response and every predictor."
+        )
+    weight = tally.response.weight
+    tss = tally.response.centered if estimate.has_constant else tally.response.uncentered
+    scores = {
+        "e_out": tally.squared / weight,
+        "rmse": (tally.squared / weight) ** 0.5,
+        "mae": tally.absolute / weight,
+        "rsquared": 1 - tally.squared / tss if tss else nan,
+        "nobs": tally.nobs,
+    }
+    if not np.isnan(tally.misclassified):
+        scores["binary_error"] = tally.misclassified / weight
+    return pd.Series(scores, dtype=np.float64)
+
+
+def _tally(part: TablePart, predictor: Predictor) -> _Tally:
+    errors = part.collect(predictor.error, predictor.mean_blocks(part))
+    response, weights = part.response(), part.weights
+    undetermined = np.isnan(errors)
+    labels: tuple[Any, ...] = ()
+    if undetermined.any():
+        labels = tuple(part.index[undetermined][:_LABELS_KEPT])
+        weights = ~undetermined * (1.0 if weights is None else weights)
+        errors[undetermined] = 0
+    misclassified = nan
+    if ((response == 0) | (response == 1)).all():
+        misclassified = _total((means(part, predictor) >= 0.5) != response, weights)
+    return _Tally(
+        response=totals_of(response, weights),
+        squared=_total(np.square(errors), weights),
+        absolute=_total(np.abs(errors), weights),
+        misclassified=misclassified,
+        nobs=len(errors) if weights is None else int(np.count_nonzero(weights)),
+        undetermined=int(np.count_nonzero(undetermined)),
+        undetermined_labels=labels,
+    )
+
+
+def _total(values: Floats, weights: Floats | None) -> float:
+    return float(values.sum() if weights is None else values @ weights)

@@ -1,0 +1,226 @@
+"""A formula bound to data: ``lf.ols``, ``lf.wls`` and the ``Model`` that they return."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linform.arrays import Floats
+from linform.design.learning import observe
+from linform.design.namespace import Namespace
+from linform.design.observations import Observations
+from linform.design.parts import TablePart
+from linform.errors import DataError, warn
+from linform.fit import Fit
+from linform.inference.covariance import estimate_covariance
+from linform.inference.estimate import estimate_fit
+from linform.solvers import Problem
+
+if TYPE_CHECKING:
+    from linform.groups import GroupFits
+
+
+def ols(formula: str, data: Any, subset: Any = None, *, missing: str = "warn") -> "Model":
+    """Set up an ordinary least-squares regression.
+
+    Parameters
+    ----------
+    formula : str
+        In patsy's language, such as ``"price ~ size + C(bedrooms)"``.
+    data : DataFrame, dict, table or path
+        A pandas, polars or Dask DataFrame, an Arrow table, a dict of columns, or a Parquet file
+        or folder. Later edits to it do not reach the model.
+    subset : boolean mask or index labels, optional
+        The rows to use.
+    missing : {"warn", "drop", "raise"}
+        What to do with a row that lacks a value in a used column: drop it with a warning, drop
+        it quietly, or refuse.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> lf.ols("price ~ size + bedrooms", houses).fit().params.round(2)
+    Intercept    89597.91
+    size           139.21
+    bedrooms     -8738.02
+    dtype: float64
+    """
+    return Model(observe(formula, data, Namespace.of_caller(), subset=subset, missing=missing))
+
+
+def wls(
+    formula: str, data: Any, subset: Any = None, *, weights: Any, missing: str = "warn"
+) -> "Model":
+    """Set up a weighted least-squares regression.
+
+    Parameters
+    ----------
+    formula, data, subset, missing
+        As for `ols`.
+    weights : str, Series or array
+        Precision weights: a row's variance is taken to be proportional to one over its weight.
+        A column name, a Series (aligned on the index) or one value for each row. Rows of zero
+        weight count neither in ``nobs`` nor in the degrees of freedom.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> lf.wls("price ~ size", houses, weights=1 / houses["size"]).fit().params.round(1)
+    Intercept    ...
+    size         ...
+    dtype: float64
+    """
+    if weights is None:
+        raise DataError("weights is None. Give a weight for each row, or use lf.ols.")
+    namespace = Namespace.of_caller()
+    return Model(observe(formula, data, namespace, subset=subset, weights=weights, missing=missing))
+
+
+class Model:
+    """A regression that is ready to be fitted, from `ols` or `wls`.
+
+    It can be fitted many times, by any solver, and reuses what it has computed.
+
+    Examples
+    --------
+    >>> model = lf.ols("price ~ size", houses)
+    >>> np.allclose(model.fit().params, model.fit("gd").params)
+    True
+    """
+
+    __slots__ = ("_problem", "_rows")
+
+    def __init__(self, rows: Observations) -> None:
+        self._rows = rows
+        self._problem = Problem(rows, rows.design.names, rows.design.intercept)
+
+    def fit(
+        self,
+        method: Any = "qr",
+        cov_type: str = "nonrobust",
+        cov_kwds: dict[str, Any] | None = None,
+        use_t: bool = True,
+    ) -> Fit:
+        """Estimate the coefficients and their covariance.
+
+        Parameters
+        ----------
+        method : str or solver
+            ``"qr"``, ``"pinv"``, ``"normal"``, ``"gd"``, ``"sgd"``, ``"lsmr"``, ``"ridge"``, or
+            any object with ``solve(problem)``.
+        cov_type : str
+            ``"nonrobust"``, ``"HC0"`` to ``"HC3"``, ``"cluster"`` or ``"HAC"``.
+        cov_kwds : dict, optional
+            ``{"groups": ...}`` for clusters, ``{"maxlags": L}`` for HAC.
+        use_t : bool
+            Whether tests and intervals use Student's t, or else the normal distribution.
+
+        Returns
+        -------
+        Fit
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit(cov_type="HC3").nobs
+        47
+        """
+        estimate = estimate_fit(self._rows, self._problem, method)
+        covariance = estimate_covariance(estimate, cov_type, cov_kwds, use_t)
+        for note in (*estimate.notes, *covariance.notes):
+            warn(note)
+        return Fit(estimate, covariance, self)
+
+    def fit_by(
+        self,
+        by: Any,
+        method: Any = "qr",
+        cov_type: str = "nonrobust",
+        cov_kwds: dict[str, Any] | None = None,
+        use_t: bool = True,
+    ) -> "GroupFits":
+        """Fit one regression per group, on columns that are learnt once from all rows.
+
+        Parameters
+        ----------
+        by : str or list of str
+            The columns whose values name the groups.
+        method, cov_type, cov_kwds, use_t
+            As for `fit`.
+
+        Returns
+        -------
+        GroupFits
+            A mapping from group to `Fit`, with ``tidy()``, ``glance()`` and ``failures``.
+
+        Examples
+        --------
+        >>> sized = houses.assign(large=houses["size"] > 2000)
+        >>> lf.ols("price ~ size", sized).fit_by("large")[True].nobs
+        19
+        """
+        from linform.groups import fit_groups
+
+        return fit_groups(self, self._rows, by, method, cov_type, cov_kwds, use_t)
+
+    @property
+    def formula(self) -> str:
+        """The formula, as it was given.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).formula
+        'price ~ size'
+        """
+        return self._rows.design.formula
+
+    @property
+    def exog(self) -> Floats:
+        """The design matrix of the rows used. It is built anew on each request.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).exog.shape
+        (47, 2)
+        """
+        return self._rows.matrix()[0]
+
+    @property
+    def endog(self) -> Floats:
+        """The response in the rows used.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).endog[:2]
+        array([399900., 329900.])
+        """
+        return np.array(self._rows.per_row(TablePart.response))
+
+    @property
+    def exog_names(self) -> list[str]:
+        """The names of the design's columns.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size + I(size**2)", houses).exog_names
+        ['Intercept', 'size', 'I(size ** 2)']
+        """
+        return list(self._rows.design.names)
+
+    @property
+    def endog_names(self) -> str:
+        """The name of the response.
+
+        Examples
+        --------
+        >>> lf.ols("log(price) ~ size", houses).endog_names
+        'log(price)'
+        """
+        return self._rows.design.response.code
+
+    def __repr__(self) -> str:
+        return f"<linform Model: {self.formula}>"
