@@ -1,33 +1,29 @@
 """Matches what the caller gives per row (a subset, weights, clusters) to the data's rows."""
 
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from linform.arrays import Indices
-from linform.data.columns import kind_of, normalize
+from linform.data.columns import Values, kind_of, normalize
 from linform.errors import DataError, counted, listing
 
 
 def align(role: str, values: Any, index: pd.Index, chosen: Indices | None = None) -> pd.Series:
     """A copy of ``values`` for the ``chosen`` rows of ``index``: by label, else by position."""
     wanted = index if chosen is None else index.take(chosen)
-    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
-        values = values.iloc[:, 0]
-    if isinstance(values, pd.Series):
-        if values.index.equals(wanted):
-            return values.copy()
+    labelled = isinstance(values, pd.Series | pd.DataFrame)
+    values = as_series(role, values)
+    if labelled:
         if not values.index.equals(index):
-            return _by_label(role, values, wanted)
+            same = values.index.equals(wanted)
+            return values.copy() if same else _by_label(role, values, wanted)
     else:
-        if np.ndim(values) == 2 and np.shape(values)[1] == 1:
-            values = np.asarray(values)[:, 0]
-        if np.ndim(values) != 1:
-            raise DataError(f"{role} must be a column name, or hold one value for each row.")
-        values = pd.Series(values, copy=True)
         if len(values) == len(wanted) != len(index):
-            return values.set_axis(wanted)
+            return values.copy().set_axis(wanted)
         if len(values) != len(index):
             raise DataError(
                 f"{role} has {counted(len(values), 'value')}, but the data has "
@@ -55,24 +51,54 @@ def _by_label(role: str, values: pd.Series, index: pd.Index) -> pd.Series:
 
 def subset_positions(subset: Any, index: pd.Index) -> Indices:
     """The rows that a boolean mask, a list of index labels or a slice of labels picks."""
-    if isinstance(subset, slice):
-        return np.arange(len(index))[index.slice_indexer(subset.start, subset.stop, subset.step)]
-    if not pd.api.types.is_list_like(subset):
-        raise DataError("subset must be a boolean mask, a list of index labels or a column name.")
-    given = (
-        subset
-        if isinstance(subset, pd.Series)
-        else pd.Series(list(subset) if isinstance(subset, set | pd.MultiIndex) else subset)
-    )
-    if kind_of(normalize(given)) == "boolean":
-        return np.flatnonzero(align("subset", subset, index).to_numpy(bool, na_value=False))
-    if len(given) == len(index) > 2 and given.isin([0, 1]).all():
+    if not isinstance(subset, slice):
+        if not pd.api.types.is_list_like(subset):
+            raise DataError(
+                "subset must be a boolean mask, a list of index labels or a column name."
+            )
+        given = as_series("subset", list(subset) if isinstance(subset, Set) else subset)
+        if kind_of(normalize(given)) == "boolean":
+            labelled = isinstance(subset, pd.Series | pd.DataFrame)
+            return true_rows(normalize(align("subset", given if labelled else given.array, index)))
+        if len(given) == len(index) > 2 and given.isin([0, 1]).sum() == given.count():
+            raise DataError(
+                "subset holds only 0 and 1, which could be a mask or index labels. "
+                "For a mask, pass it as booleans: subset == 1."
+            )
+        subset = given.tolist()
+    try:
+        positions: Indices = pd.Series(np.arange(len(index)), index).loc[subset].to_numpy()
+    except (KeyError, TypeError, pd.errors.IndexingError) as error:
         raise DataError(
-            "subset holds only 0 and 1, which could be a mask or index labels. "
-            "For a mask, pass it as booleans: subset.astype(bool)."
-        )
-    positions: Indices = index.get_indexer_for(given.tolist())
-    if (positions < 0).any():
-        absent = [label for label in given if label not in index]
-        raise DataError(f"subset names rows that are not in the data's index: {listing(absent)}.")
+            f"subset names rows that are not in the data's index ({str(error)[:120]}). "
+            "Give labels from the index, or a boolean mask."
+        ) from None
     return positions
+
+
+def true_rows(mask: Values, name: str = "subset") -> Indices:
+    """Where a boolean column is true. A missing value leaves its row out."""
+    if kind_of(mask) == "boolean":
+        return np.flatnonzero(
+            mask if isinstance(mask, np.ndarray) else mask.to_numpy(bool, na_value=False)
+        )
+    if pd.isna(mask).all():
+        return np.empty(0, np.intp)
+    raise DataError(f"A subset must hold True and False, but {name!r} holds other values.")
+
+
+def as_series(role: str, values: Any) -> pd.Series:
+    """Any one column of values. It has labels of its own only if it came with them."""
+    if isinstance(values, pd.Series):
+        return values
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        return values.iloc[:, 0]
+    if isinstance(values, pd.MultiIndex):
+        values = values.to_flat_index()
+    elif hasattr(values, "__array__") and not isinstance(values, pd.Index | ExtensionArray):
+        values = np.asanyarray(values)
+        values = values[:, 0] if values.shape[1:] == (1,) else values
+    listed = pd.api.types.is_list_like(values, allow_sets=False)
+    if not listed or isinstance(values, Mapping) or getattr(values, "ndim", 1) != 1:
+        raise DataError(f"{role} must be a column name, or hold one value for each row.")
+    return pd.Series(values, copy=False)

@@ -5,6 +5,8 @@ text, categories, dates, durations, and integers or booleans with gaps.
 """
 
 import datetime
+from decimal import Decimal
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +20,13 @@ Values: TypeAlias = NDArray[Any] | pd.Series
 
 _DAY = np.timedelta64(1, "D")
 _TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+_NUMBERS = (Real, Decimal, np.bool_)
+_PLAIN = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
+
+
+def is_plain(values: Any) -> bool:
+    """Whether these are numbers or booleans that NumPy and pandas can both use as they are."""
+    return type(values) is np.ndarray and values.dtype in _PLAIN
 
 
 def normalize(series: pd.Series) -> Values:
@@ -25,8 +34,14 @@ def normalize(series: pd.Series) -> Values:
     dtype = series.dtype
     if isinstance(dtype, np.dtype):
         if dtype.kind in "fiub":
-            values: Values = series.values
-            return values
+            values: NDArray[Any] = series.values
+            if dtype in _PLAIN:
+                return values
+            return values.astype(np.float64 if dtype.kind == "f" else dtype.newbyteorder("="))
+        if dtype.kind == "c":
+            raise DataError(
+                f"Column {series.name!r} holds complex numbers. Use their real part or magnitude."
+            )
         return _from_objects(series) if dtype.kind in "OS" else series
     if isinstance(dtype, pd.CategoricalDtype | pd.StringDtype | pd.DatetimeTZDtype):
         return series
@@ -34,46 +49,53 @@ def normalize(series: pd.Series) -> Values:
         return normalize(series.sparse.to_dense())
     if isinstance(dtype, pd.PeriodDtype):
         return series.dt.to_timestamp()
+    if isinstance(dtype, pd.ArrowDtype):
+        from linform.data.arrow_columns import from_arrow
+
+        column = from_arrow(series.array.__arrow_array__(), series.index, series.name)
+        return column if isinstance(column, np.ndarray) else normalize(column)
     if dtype.kind == "f":
         return series.to_numpy(dtype.numpy_dtype, na_value=np.nan)
-    if dtype.kind in "iub":
-        if not series.hasnans:
-            return series.to_numpy(dtype.numpy_dtype)
-        return series.astype({"i": "Int64", "u": "UInt64", "b": "boolean"}[dtype.kind])
-    if isinstance(dtype, pd.ArrowDtype):
-        plain = series.array.__arrow_array__().to_pandas(date_as_object=False)
-        return normalize(plain.set_axis(series.index).rename(series.name))
+    if dtype.kind in "iub" and not series.hasnans:
+        return series.to_numpy(dtype.numpy_dtype)
     return series
 
 
 def _from_objects(series: pd.Series) -> Values:
-    kind = pd.api.types.infer_dtype(series, skipna=True)
-    if kind in ("string", "bytes"):
+    if pd.api.types.infer_dtype(series, skipna=True) in ("string", "bytes"):
         return series
-    present = series.dropna()
-    kind = pd.api.types.infer_dtype(present, skipna=True) if len(present) else "floating"
-    if kind == "mixed" and all(_is_number(cell) for cell in present):
-        kind = "floating"
-    if kind == "boolean":
-        return normalize(series.where(series.notna(), None).astype("boolean"))
-    if kind == "integer":
-        if max(map(abs, (present.min(), present.max()))) >= 2**63:
-            return series
-        return normalize(series.where(series.notna(), None).astype("Int64"))
-    if kind == "mixed-integer" and all(_is_number(cell) for cell in present):
-        kind = "floating"
-    if kind in ("floating", "decimal", "mixed-integer-float"):
-        return series.to_numpy(object, na_value=np.nan).astype(np.float64)
-    if kind in ("date", "datetime", "datetime64"):
-        zoned = any(getattr(cell, "tzinfo", None) for cell in present)
-        return pd.to_datetime(series, utc=zoned)
-    if kind in ("timedelta", "timedelta64"):
+    cells = series.to_numpy(object, na_value=None)
+    types = set(map(type, cells)) - {type(None)}
+
+    def all_are(*kinds: Any) -> bool:
+        return all(issubclass(found, kinds) for found in types)
+
+    def typed(dtype: str) -> Values:
+        return normalize(pd.Series(pd.array(cells, dtype), series.index, name=series.name))
+
+    if not types:
+        return np.full(len(cells), np.nan)
+    if all_are(bool, np.bool_):
+        return typed("boolean")
+    if all_are(datetime.timedelta, np.timedelta64):
         return pd.to_timedelta(series)
+    if all_are(int, np.integer):
+        present = series.dropna()
+        low, high = int(present.min()), int(present.max())
+        if low >= -(2**63) and high < 2**63:
+            return typed("Int64")
+        # Longer integers are identifiers, whose digits float64 would lose.
+        return typed("UInt64") if low >= 0 and high < 2**64 else series
+    if all_are(*_NUMBERS):
+        return cells.astype(np.float64)
+    if all_are(datetime.date, np.datetime64):
+        zoned = any(getattr(cell, "tzinfo", None) for cell in cells)
+        return pd.to_datetime(series, utc=True) if zoned else typed("datetime64[us]")
     return series
 
 
 def _is_number(cell: object) -> bool:
-    return pd.api.types.is_number(cell) and not isinstance(cell, complex)
+    return isinstance(cell, _NUMBERS)
 
 
 def kind_of(values: Any) -> str:
@@ -124,8 +146,6 @@ def _labels_as_numbers(values: Any, name: str) -> Any:
         if all(_is_number(cell) for cell in present):
             return values.to_numpy(object, na_value=np.nan).astype(np.float64)
     name = name if values.name is None else f"Column {values.name!r}"
-    if values.dtype.kind == "c":
-        raise DataError(f"{name} holds complex numbers. Use their real part or magnitude.")
     unreadable = present[pd.to_numeric(present.astype(str), errors="coerce").isna().to_numpy()]
     example = (unreadable if len(unreadable) else present).iloc[:1]
     raise DataError(
@@ -139,20 +159,24 @@ def missing_mask(values: Values) -> Mask | None:
     """Which rows are missing, or None if none is."""
     if isinstance(values, pd.Series):
         mask = np.asarray(values.array.isna())
-    elif values.dtype.kind != "f":
-        return None
-    elif values.ndim == 1 and not np.isnan(values.dot(values)):
-        # The dot product is the quickest full read, and only NaN makes it NaN.
+    elif values.dtype.kind != "f" or not _has_nan(values):
         return None
     else:
         mask = np.isnan(values) if values.ndim == 1 else np.isnan(values).any(axis=1)
     return mask if mask.any() else None
 
 
+def _has_nan(values: Floats) -> bool:
+    # A sum of squares is the quickest full read, and only NaN makes it NaN. Unlike dot, vdot
+    # does not warn of overflow, but it would copy values that are not adjacent.
+    total = np.vdot(values, values) if values.flags.c_contiguous else values.max(initial=0)
+    return bool(total != total)
+
+
 def encode(values: Values) -> tuple[Indices, list[Any]]:
     """Codes (-1 where missing) and the distinct values, as Python objects."""
     if isinstance(values.dtype, pd.CategoricalDtype):
-        return values.array.codes, values.dtype.categories.tolist()
+        return values.array.codes, _as_python(values.dtype.categories)
     try:
         codes, distinct = pd.factorize(values)
     except TypeError as error:
@@ -160,6 +184,13 @@ def encode(values: Values) -> tuple[Indices, list[Any]]:
             f"Column {getattr(values, 'name', None)!r} holds cells that are neither numbers nor "
             f"labels ({error}). Give each row one plain value."
         ) from None
-    return codes, [
-        item.item() if isinstance(item, np.generic) else item for item in distinct.tolist()
-    ]
+    return codes, _as_python(distinct)
+
+
+def _as_python(distinct: Any) -> list[Any]:
+    if isinstance(distinct.dtype, pd.StringDtype):
+        return list(distinct.to_numpy(object))
+    items: list[Any] = distinct.tolist()
+    if distinct.dtype != object:
+        return items
+    return [item.item() if isinstance(item, np.generic) else item for item in items]

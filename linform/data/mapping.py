@@ -1,65 +1,97 @@
 """The source for a dict of columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linform.data.alignment import align
-from linform.data.columns import Values
+from linform.data.columns import Values, is_plain
 from linform.data.memory import MemorySource
 from linform.errors import DataError, listing
 
 
 class MappingSource(MemorySource):
-    """Lists, arrays and Series by name. A scalar stands for every row, a matrix for several columns.
+    """Lists, arrays and Series by name. A scalar stands for every row, a matrix for many columns.
 
-    The frame is built when the used columns are known, since they decide its length.
+    The used columns decide the number of rows, so the others may hold anything.
     """
 
     def __init__(self, columns: Mapping[Any, Any]) -> None:
-        self._given = {str(name): values for name, values in columns.items()}
-        self._names = list(self._given)
-        self._matrices: dict[str, Values] = {}
-        self._chosen = None
-
-    def select(self, names: Sequence[str], subset: Any = None) -> MemorySource:
-        index = self._index(names or self._names)
-        columns = {}
-        for name, values in self._given.items():
-            if name not in names and _length(values) != len(index):
-                continue
-            if getattr(values, "ndim", 1) > 1:
-                self._matrices[name] = np.array(values, np.float64) if name in names else values
-            elif isinstance(values, pd.Series) and name in names:
-                columns[name] = align(f"Column {name!r}", values, index)
-            elif not isinstance(values, pd.Series) or values.index.equals(index):
-                columns[name] = values
-        MemorySource.__init__(self, pd.DataFrame(columns, index, copy=True))
-        self._given = {}
-        return super().select(names, subset)
+        given = {
+            str(name): pd.Series(values) if isinstance(values, dict) else values
+            for name, values in columns.items()
+        }
+        super().__init__(given, list(map(str, columns)))
 
     def peek(self) -> pd.DataFrame:
         return pd.DataFrame(columns=self._names)
 
-    def _index(self, names: Sequence[str]) -> pd.Index:
-        given = [self._given[name] for name in names]
-        lengths = {name: n for name in names if (n := _length(self._given[name])) is not None}
+    def _freeze(self, names: Sequence[str]) -> None:
+        used = {name: self._data[name] for name in names or self._names}
+        lengths = {name: n for name, values in used.items() if (n := _length(values)) is not None}
         if len(set(lengths.values())) > 1:
-            found = listing(f"{name} has {length}" for name, length in lengths.items())
+            by_length = {length: name for name, length in reversed(lengths.items())}
+            found = listing(f"{name} has {length}" for length, name in sorted(by_length.items()))
             raise DataError(f"The columns must have the same length, but {found}.")
-        labelled = (values.index for values in given if isinstance(values, pd.Series))
-        return next(labelled, pd.RangeIndex(next(iter(lengths.values()), 1)))
+        labelled = [values.index for values in used.values() if isinstance(values, pd.Series)]
+        self._index = labelled[0] if labelled else pd.RangeIndex(max(lengths.values(), default=1))
 
     def _read(self, names: Sequence[str]) -> dict[str, Values]:
-        return {name: self._matrices.get(name) for name in names} | super()._read(
-            [name for name in names if name not in self._matrices]
-        )
+        return {name: _column(name, self._data[name], self._index) for name in names}
 
-    def _snapshot(self) -> pd.DataFrame:
-        return self._frame
+    def _whole(self) -> pd.DataFrame:
+        columns = {}
+        for name, given in self._data.items():
+            if name in self._held:
+                columns[name] = self._held[name]
+            elif _length(given) == len(self._index):
+                try:
+                    columns[name] = _column(name, given, self._index)
+                except DataError:
+                    continue  # Not a value per row, so not part of the table.
+        flat = {name: values for name, values in columns.items() if values.ndim == 1}
+        return pd.DataFrame(flat, self._index, copy=True)
 
 
 def _length(values: Any) -> int | None:
-    return len(values) if pd.api.types.is_list_like(values) else None
+    listed = isinstance(values, Sized) and pd.api.types.is_list_like(values)
+    return len(values) if listed else None
+
+
+def _column(name: str, given: Any, index: pd.Index) -> Values:
+    """A copy of what was given, with a value for each row."""
+    if isinstance(given, np.ndarray) and not given.ndim:
+        given = given[()]
+    if not pd.api.types.is_list_like(given):
+        given = [given] * len(index)
+    if isinstance(given, pd.DataFrame):
+        given = given.iloc[align(f"Column {name!r}", _places(given), index)]
+    if isinstance(given, list | tuple) and given and isinstance(given[0], int | float):
+        # Numbers need no Series, which matters when one row is predicted.
+        if set(map(type, given)) <= {int, float} and is_plain(numbers := np.array(given)):
+            given = numbers
+    elif getattr(given, "ndim", 1) > 1 or (isinstance(given, list) and _holds_rows(given)):
+        given = _matrix(name, given)
+    if is_plain(given) and len(given) == len(index):
+        return given.copy()
+    return align(f"Column {name!r}", given, index).rename(name)
+
+
+def _places(frame: pd.DataFrame) -> pd.Series:
+    return pd.Series(np.arange(len(frame)), frame.index)
+
+
+def _holds_rows(cells: list[Any]) -> bool:
+    return bool(cells) and isinstance(cells[0], list | np.ndarray)
+
+
+def _matrix(name: str, given: Any) -> Values:
+    try:
+        matrix = np.asarray(given, np.float64)
+    except (TypeError, ValueError):
+        matrix = None
+    if matrix is None or matrix.ndim != 2:
+        raise DataError(f"Column {name!r} must hold one value, or one row of numbers, per row.")
+    return matrix

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import pandas as pd
 
 from linform.arrays import Indices
-from linform.data.alignment import align, subset_positions
-from linform.data.columns import Values
-from linform.data.source import Source
+from linform.data.alignment import align, subset_positions, true_rows
+from linform.data.columns import Values, is_plain
+from linform.data.source import PEEK_ROWS, Source, added_name
 from linform.data.table import Table
-from linform.errors import DataError, listing
 
 T = TypeVar("T")
 
@@ -19,42 +18,61 @@ _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
 class MemorySource(Source):
-    """A pandas DataFrame, as a single partition."""
+    """A pandas DataFrame, as a single partition.
+
+    Other containers override ``peek``, ``_freeze``, ``_read`` and ``_whole``.
+    """
 
     in_memory = True
     table: Table
+    _index: pd.Index
 
-    def __init__(self, frame: pd.DataFrame) -> None:
-        self._frame = frame
-        self._labels = frame.columns.tolist()
-        self._names = [str(label) for label in self._labels]
+    def __init__(self, data: Any, names: Sequence[str] | None = None) -> None:
+        self._data = data
+        self._names = list(map(str, data.columns.tolist()) if names is None else names)
+        self._held: dict[str, Values] = {}
+        self._added: dict[str, Values] = {}
         self._chosen: Indices | None = None
+        self._frozen = False
 
     @property
     def columns(self) -> Sequence[str]:
         return self._names
 
-    def select(self, names: Sequence[str], subset: Any = None) -> "MemorySource":
-        # Unused columns stay within reach, for clusters, groups and ``augment``.
+    def select(self, names: Sequence[str], subset: Any = None) -> Self:
+        self._require(names)
         selection = copy(self)
-        selection._frame = self._snapshot()
-        table = Table(selection._read(names), selection._frame.index)
+        if not self._frozen:
+            selection._freeze(names)
+            selection._frozen = True
+        table = selection._table(names)
         if subset is not None:
-            given = self._column(subset, "subset") if isinstance(subset, str) else subset
-            selection._chosen = subset_positions(given, table.index)
+            selection._added = {}
+            if isinstance(subset, str):
+                self._require([subset], "subset")
+                selection._chosen = true_rows(selection._table([subset]).values(subset), subset)
+            else:
+                selection._chosen = subset_positions(subset, table.index)
+        if selection._chosen is not None:
             table = table.take(selection._chosen)
+        for name, values in selection._added.items():
+            table = table.with_column(name, values)
         selection.table = table
         return selection
 
-    def with_column(self, role: str, values: Any) -> tuple["MemorySource", str]:
-        name = f"<{role}>"
-        if isinstance(values, str):
-            if values in self.table.columns:
-                return self, values
-            name, values = values, self._column(values, role)
-        aligned = align(role, values, self._frame.index, self._chosen)
+    def with_column(self, role: str, values: Any) -> tuple[Self, str]:
+        if isinstance(values, str) and values in self.table.columns:
+            return self, values
         extended = copy(self)
-        extended.table = self.table.with_column(name, aligned)
+        if isinstance(values, str):
+            self._require([values], role)
+            name, table = values, extended._table([values])
+            column = (table if self._chosen is None else table.take(self._chosen)).values(name)
+        else:
+            name = added_name(role, self.table.columns)
+            column = align(role, values, self._index, self._chosen)
+        extended._added = {**self._added, name: column}
+        extended.table = self.table.with_column(name, column)
         return extended, name
 
     def tables(self) -> Iterable[Table]:
@@ -67,26 +85,39 @@ class MemorySource(Source):
         return compute(self.table)
 
     def peek(self) -> pd.DataFrame:
-        return self._frame.head(20)
+        return self._data.head(PEEK_ROWS)
 
     def frame(self) -> pd.DataFrame:
-        return self._frame.copy() if self._chosen is None else self._frame.take(self._chosen)
+        whole = self._whole()
+        return whole if self._chosen is None else whole.take(self._chosen)
 
-    def _column(self, name: str, role: str) -> Values:
-        if name not in self._names:
-            raise DataError(
-                f"{role} names the column {name!r}, which the data lacks. "
-                f"Its columns are {listing(self._names, 12)}."
-            )
-        return self._read([name])[name]
+    def _table(self, names: Sequence[str]) -> Table:
+        """These columns of all rows. Each is read once, and held from then on."""
+        self._held = self._held | self._read([name for name in names if name not in self._held])
+        return Table({name: self._held[name] for name in names}, self._index)
+
+    def _freeze(self, names: Sequence[str]) -> None:
+        """Part from the caller's container, and settle the index."""
+        # While this copy lives, pandas 3 leaves the arrays as they are. It also keeps the
+        # unused columns within reach, for clusters, groups and ``augment``.
+        self._data = self._data.copy(deep=False)
+        self._index = self._data.index
 
     def _read(self, names: Sequence[str]) -> dict[str, Values]:
-        labels = dict(zip(self._names, self._labels, strict=True))
-        if len(labels) < len(self._names):
-            for name in names:
-                if self._names.count(name) > 1:
-                    raise DataError(f"The data has several columns named {name!r}. Rename them.")
-        return {name: self._frame[labels[name]] for name in names}
+        places = {name: place for place, name in enumerate(self._names)}
+        columns = {}
+        for name in names:
+            # The public ways all build a Series, which costs more than a small fit's arithmetic.
+            values = self._data._get_column_array(places[name])
+            if not is_plain(values):
+                values = self._data[self._data.columns[places[name]]]
+            columns[name] = values if _COPY_ON_WRITE else values.copy()
+        return columns
 
-    def _snapshot(self) -> pd.DataFrame:
-        return self._frame.copy(deep=not _COPY_ON_WRITE)
+    def _whole(self) -> pd.DataFrame:
+        """Every row and column, for the caller to keep."""
+        whole = self._data.copy(deep=not _COPY_ON_WRITE)
+        if not _COPY_ON_WRITE:
+            for name, values in self._held.items():
+                whole.isetitem(self._names.index(name), values.copy())
+        return whole

@@ -1,14 +1,18 @@
 """What every place that holds data must offer: columns by name, and a way to run a pass."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, TypeVar
 
 import pandas as pd
 
+from linform.data.diagnosis import why_absent
 from linform.data.table import Table
+from linform.errors import DataError
 
 T = TypeVar("T")
+
+PEEK_ROWS = 20
 
 
 class Source(ABC):
@@ -24,7 +28,10 @@ class Source(ABC):
 
     @abstractmethod
     def select(self, names: Sequence[str], subset: Any = None) -> "Source":
-        """These columns of the ``subset`` rows, safe from the caller's later edits."""
+        """These columns of the ``subset`` rows, safe from the caller's later edits.
+
+        Without a new ``subset``, a selection hands on its rows and the columns added to it.
+        """
 
     @abstractmethod
     def with_column(self, role: str, values: Any) -> tuple["Source", str]:
@@ -46,10 +53,36 @@ class Source(ABC):
     def per_row(self, compute: Callable[[Table], pd.DataFrame | pd.Series]) -> Any:
         """Join each partition's result end to end: pandas, or a lazy collection on a cluster."""
 
+    def first(self, find: Callable[[Table], T | None]) -> T | None:
+        """The first result that is not None, trying the partitions in order where they live."""
+        return next((found for found in map(find, self.tables()) if found is not None), None)
+
     def peek(self) -> pd.DataFrame:
         """The first few rows of every column, to explain why a name was not found."""
         return pd.DataFrame(columns=list(self.columns))
 
+    @abstractmethod
     def frame(self) -> Any:
         """Every column of the selected rows, in the form that ``per_row`` returns."""
-        return self.per_row(lambda table: pd.DataFrame(dict(table.columns), table.index))
+
+    def _require(self, names: Sequence[str], role: str = "The formula") -> None:
+        """Refuse a name that stands for no column, or for several."""
+        columns = self.columns
+        distinct = set(columns)
+        for name in names:
+            if name not in distinct:
+                raise DataError(
+                    f"{role} names the column {name!r}, which the data lacks. "
+                    + why_absent(name, self.peek())
+                )
+            if len(distinct) < len(columns) and columns.count(name) > 1:
+                raise DataError(f"The data has several columns named {name!r}. Rename them.")
+
+
+def added_name(role: str, taken: Container[str]) -> str:
+    """A name for values that were given beside the data."""
+    name, number = f"<{role}>", 1
+    while name in taken:
+        number += 1
+        name = f"<{role} {number}>"
+    return name

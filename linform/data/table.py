@@ -16,14 +16,13 @@ class Table:
     Attributes
     ----------
     number
-        The partition's place in its source.
+        The partition's place in its source, from 0. It is the same in every pass.
     memo
         What passes have worked out about these rows. A table in memory lives as long as its
         model, so that work is done once. A streamed table takes it along when it goes.
     """
 
     def __init__(self, columns: Mapping[str, Values], index: pd.Index, number: int = 0) -> None:
-        # Holding the Series, not only their arrays, is what engages pandas' copy-on-write.
         self.columns = columns
         self.index = index
         self.number = number
@@ -53,4 +52,7 @@ class Table:
         return Table(columns, self.index.take(positions), self.number)
 
     def with_column(self, name: str, values: Values) -> "Table":
-        return Table({**self.columns, name: values}, self.index, self.number)
+        """The same rows with a column under a new name."""
+        extended = Table({**self.columns, name: values}, self.index, self.number)
+        extended._values, extended._missing = dict(self._values), dict(self._missing)
+        return extended

@@ -1,0 +1,72 @@
+"""Arrow's columns and stored pandas indexes, in the forms that a Table holds."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import pandas as pd
+
+from linform.data.columns import Values
+from linform.extras import require
+
+pa = require("pyarrow", "parquet")
+
+# Left to itself, pyarrow turns integers with gaps into floats, and text into Python objects.
+_PANDAS_TYPES = {
+    pa.bool_(): pd.BooleanDtype(),
+    pa.string(): pd.StringDtype("pyarrow"),
+    pa.large_string(): pd.StringDtype("pyarrow"),
+    **{pa.type_for_alias(f"int{bits}"): pd.Int64Dtype() for bits in (8, 16, 32, 64)},
+    **{pa.type_for_alias(f"uint{bits}"): pd.UInt64Dtype() for bits in (8, 16, 32, 64)},
+}
+
+
+def from_arrow(column: Any, index: pd.Index, name: Hashable) -> Values:
+    """A ChunkedArray's values. Numbers in one chunk without gaps are not copied."""
+    kind, types = column.type, pa.types
+    if types.is_decimal(kind):
+        # Only the way through text is correctly rounded.
+        column = column.cast(pa.string()).cast(pa.float64())
+    elif types.is_null(kind) or types.is_float16(kind):
+        column = column.cast(pa.float64())
+    elif types.is_string_view(kind):
+        column = column.cast(pa.large_string())
+    whole = types.is_integer(kind) or types.is_boolean(kind)
+    if types.is_floating(column.type) or (whole and not column.null_count):
+        return column.to_numpy()
+    series = column.to_pandas(date_as_object=False, types_mapper=_PANDAS_TYPES.get)
+    return pd.Series(series.array, index, dtype=series.dtype, name=name, copy=False)
+
+
+class PandasNotes:
+    """What pandas recorded in a schema about the frame that it came from."""
+
+    def __init__(self, schema: Any) -> None:
+        notes = schema.pandas_metadata or {}
+        levels = notes.get("index_columns", [])
+        #: The description of each column, by its field's name.
+        self.columns = {column.get("field_name"): column for column in notes.get("columns", [])}
+        #: The fields that hold the index.
+        self.index_fields = [name for name in levels if name in schema.names]
+        self._range = next((level for level in levels if isinstance(level, dict)), None)
+
+    def is_categorical(self, name: str) -> bool:
+        return bool(self.columns.get(name, {}).get("pandas_type") == "categorical")
+
+    def is_text(self, name: str) -> bool:
+        noted = self.columns.get(name, {})
+        return noted.get("pandas_type") == "unicode" or "str" in noted.get("numpy_type", "")
+
+    def stored_index(self, columns: Any) -> pd.Index:
+        levels = [columns[name].to_pandas() for name in self.index_fields]
+        names = [self.columns[name]["name"] for name in self.index_fields]
+        if len(levels) == 1:
+            return pd.Index(levels[0]).rename(names[0])
+        return pd.MultiIndex.from_arrays(levels, names=names)
+
+    def range_index(self, rows: int) -> pd.RangeIndex:
+        """The recorded range if it still fits the rows, else their numbers."""
+        if noted := self._range:
+            index = pd.RangeIndex(noted["start"], noted["stop"], noted["step"], name=noted["name"])
+            if len(index) == rows:
+                return index
+        return pd.RangeIndex(rows)

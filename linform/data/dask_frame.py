@@ -1,0 +1,200 @@
+"""The source for a Dask DataFrame: each pass is a tree reduction on the caller's scheduler."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Floats
+from linform.data.alignment import align, true_rows
+from linform.data.columns import normalize
+from linform.data.source import PEEK_ROWS, Source, added_name
+from linform.data.table import Table
+from linform.errors import DataError, LinformError
+from linform.extras import require
+
+dask = require("dask", "dask")
+dd = require("dask.dataframe", "dask")
+
+T = TypeVar("T")
+
+FAN_IN = 8
+
+
+class DaskSource(Source):
+    """Partitions stay where they are. Only functions and summaries travel."""
+
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+        self._names = list(map(str, frame.columns))
+        self._used: list[str] = []
+        self._added: dict[str, Any] = {}
+        self._subset: Any = None
+        self._seen: list[Floats] = []
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return self._names
+
+    def select(self, names: Sequence[str], subset: Any = None) -> Self:
+        self._require(names)
+        selection = copy(self)
+        # The caller's object changes when they assign a column to it. Its copy does not.
+        selection._frame = self._frame.copy()
+        selection._used, selection._seen = list(names), []
+        if subset is not None:
+            selection._subset = self._per_partition("subset", subset)
+        return selection
+
+    def with_column(self, role: str, values: Any) -> tuple[Self, str]:
+        taken = [*self._used, *self._added]
+        if isinstance(values, str) and values in taken:
+            return self, values
+        name = values if isinstance(values, str) else added_name(role, taken)
+        extended = copy(self)
+        extended._added = {**self._added, name: self._per_partition(role, values)}
+        return extended, name
+
+    def tables(self) -> Iterator[Table]:
+        for number, partition in enumerate(self._partitions()):
+            yield _table(_compute(partition), number)
+
+    def first(self, find: Callable[[Table], T | None]) -> T | None:
+        task = dask.delayed(functools.partial(_apply, find))
+        found = (_compute(task(part, number)) for number, part in enumerate(self._partitions()))
+        return next((result for result in found if result is not None), None)
+
+    def reduce(self, summarise: Callable[[Table], T], merge: Callable[[T, T], T]) -> T:
+        leaf = dask.delayed(functools.partial(_summarise, summarise, self._used))
+        branch = dask.delayed(functools.partial(_merge, merge))
+        level = [leaf(partition, number) for number, partition in enumerate(self._partitions())]
+        while len(level) > 1:
+            level = [branch(*level[at : at + FAN_IN]) for at in range(0, len(level), FAN_IN)]
+        summary: T
+        summary, marks = _compute(level[0])
+        self._check_unchanged(marks)
+        return summary
+
+    def per_row(self, compute: Callable[[Table], pd.DataFrame | pd.Series]) -> Any:
+        # Built on the caller's own frame, so that the result can be assigned to it. The price
+        # is that Dask may then join or skip partitions, which leaves them without a number.
+        rows, task = self._rows(self._used, self._added), functools.partial(_apply, compute)
+        meta = task(dd.utils.make_meta(rows))
+        return rows.map_partitions(task, meta=meta, enforce_metadata=False)
+
+    def peek(self) -> pd.DataFrame:
+        head = self._frame.partitions[0].map_partitions(pd.DataFrame.head, PEEK_ROWS)
+        return _compute(head)
+
+    def frame(self) -> Any:
+        return self._frame.copy() if self._subset is None else self._rows(self._names, {})
+
+    def _per_partition(self, role: str, values: Any) -> Any:
+        """Values in a form that each partition can be matched with on its worker."""
+        if isinstance(values, str):
+            self._require([values], role)
+            return self._frame[self._frame.columns[self._names.index(values)]]
+        if isinstance(values, dd.Series):
+            if values.npartitions != self._frame.npartitions:
+                raise DataError(
+                    f"{role} has {values.npartitions} partitions, but the data has "
+                    f"{self._frame.npartitions}. Put it in the data as a column, and name that."
+                )
+            return values
+        if isinstance(values, pd.Series) and self._frame.known_divisions:
+            return dask.delayed(values.copy(), traverse=False)
+        raise DataError(
+            f"{role} cannot be matched with the rows of a Dask DataFrame, which have no fixed "
+            "positions, and whose labels may repeat from one partition to the next. Give the "
+            "name of a column, or a Dask Series made from the data."
+        )
+
+    def _rows(self, names: Sequence[str], added: dict[str, Any]) -> Any:
+        """A lazy frame of the selected rows, partitioned as the caller's is."""
+        labels = dict(zip(self._names, self._frame.columns, strict=True))
+        frame = self._frame[[labels[name] for name in names]]
+        beside = [*added.values(), *([] if self._subset is None else [self._subset])]
+        if not beside:
+            return frame
+        assemble = functools.partial(_assemble, list(added))
+        meta = dd.utils.make_meta(frame).assign(**dict.fromkeys(added, np.nan))
+        for name, values in added.items():
+            if isinstance(values, dd.Series):
+                meta[name] = dd.utils.make_meta(values)
+        return frame.map_partitions(
+            assemble, *beside, meta=meta, enforce_metadata=False, align_dataframes=False
+        )
+
+    def _partitions(self) -> Any:
+        # Simplifying reads only the used columns. Full optimisation would also join Parquet
+        # files, by a rule that depends on those columns, and so renumber the partitions.
+        return self._rows(self._used, self._added).simplify().to_delayed(optimize_graph=False)
+
+    def _check_unchanged(self, marks: list[Floats]) -> None:
+        if not self._seen:
+            self._seen.extend(marks)
+        # The tolerance allows for a shuffle upstream that adds up in another order.
+        same = np.isclose(marks, self._seen, rtol=1e-9, atol=0).all(axis=1)
+        if not same.all():
+            raise DataError(
+                f"Partition {same.argmin()} of the Dask DataFrame changed between two passes. "
+                "Keep its files as they are, or fix its rows with data.persist(), and make "
+                "the model again."
+            )
+
+
+def _compute(lazy: Any) -> Any:
+    try:
+        return lazy.compute()
+    except LinformError:
+        raise
+    except (OSError, ValueError) as error:
+        raise DataError(f"Dask could not compute a partition of the data: {error}") from error
+
+
+def _assemble(names: list[str], frame: pd.DataFrame, *beside: pd.Series) -> pd.DataFrame:
+    """Add the named columns. A value beyond them is the subset."""
+    chosen = None
+    if len(beside) > len(names):
+        chosen = true_rows(normalize(align("subset", beside[-1], frame.index)))
+    added = {
+        name: align(name.strip("<>"), values, frame.index, chosen)
+        for name, values in zip(names, beside, strict=False)
+    }
+    return (frame if chosen is None else frame.take(chosen)).assign(**added)
+
+
+def _table(frame: pd.DataFrame, number: int) -> Table:
+    return Table({str(label): values for label, values in frame.items()}, frame.index, number)
+
+
+def _apply(function: Callable[[Table], T], frame: pd.DataFrame, number: int = 0) -> T:
+    return function(_table(frame, number))
+
+
+def _summarise(
+    summarise: Callable[[Table], T], used: list[str], frame: pd.DataFrame, number: int
+) -> tuple[T, list[Floats]]:
+    table = _table(frame, number)
+    return summarise(table), [np.array([len(table), *(_mark(table, name) for name in used)])]
+
+
+def _mark(table: Table, name: str) -> float:
+    """A number that changes with a numeric column's values, but not with their order."""
+    values = table.values(name)
+    if not isinstance(values, np.ndarray):
+        return 0.0
+    values = values.astype(np.float64, copy=False)
+    squares = np.vdot(values, values)
+    if np.isnan(squares):
+        values = values[~np.isnan(values)]
+        squares = np.vdot(values, values)
+    return float(squares)
+
+
+def _merge(merge: Callable[[T, T], T], *results: tuple[T, list[Floats]]) -> tuple[T, list[Floats]]:
+    summary = functools.reduce(merge, (summary for summary, _ in results))
+    return summary, [mark for _, marks in results for mark in marks]

@@ -1,0 +1,159 @@
+"""The source for a Parquet file or folder: each pass reads the used columns, piece by piece."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Indices
+from linform.data.alignment import align, subset_positions, true_rows
+from linform.data.arrow_columns import from_arrow, pa
+from linform.data.columns import Values
+from linform.data.parquet_files import ParquetFiles
+from linform.data.source import PEEK_ROWS, Source, added_name
+from linform.data.table import Table
+from linform.progress import track
+
+T = TypeVar("T")
+
+#: The values in one partition, so that wide and narrow data take the same memory.
+PARTITION_CELLS = 2**21
+_FEWEST_ROWS = 4096
+
+
+class ParquetSource(Source):
+    """Holds two partitions at a time: the one in use, and the next one, which a thread reads."""
+
+    def __init__(self, path: Path) -> None:
+        self._files = ParquetFiles(path)
+        self._types: dict[str, Any] = {}
+        self._added: dict[str, pd.Series] = {}
+        self._size = _FEWEST_ROWS
+        # A subset is a boolean column, or else positions, as given and as sorted.
+        self._mask: str | None = None
+        self._chosen: Indices | None = None
+        self._sorted: Indices | None = None
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return self._files.names
+
+    def select(self, names: Sequence[str], subset: Any = None) -> Self:
+        selection = copy(self)
+        selection._types = self._types_of(names)
+        selection._size = max(_FEWEST_ROWS, PARTITION_CELLS // max(len(names), 8))
+        if subset is None:
+            return selection
+        selection._added = {}
+        selection._mask = selection._chosen = selection._sorted = None
+        if isinstance(subset, str):
+            self._require([subset], "subset")
+            selection._mask = subset
+        else:
+            selection._chosen = subset_positions(subset, self._whole_index())
+            selection._sorted = np.sort(selection._chosen)
+        return selection
+
+    def with_column(self, role: str, values: Any) -> tuple[Self, str]:
+        extended = copy(self)
+        if isinstance(values, str):
+            if values not in self._added:
+                self._require([values], role)
+                extended._types = self._types | self._types_of([values])
+            return extended, values
+        column = align(role, values, self._whole_index(), self._chosen)
+        if self._chosen is not None:
+            column = column.take(np.argsort(self._chosen, kind="stable"))
+        name = added_name(role, [*self._types, *self._added])
+        extended._added = {**self._added, name: column}
+        return extended, name
+
+    def tables(self) -> Iterator[Table]:
+        return _read_ahead(self._tables())
+
+    def first(self, find: Callable[[Table], T | None]) -> T | None:
+        return next((found for found in map(find, self._tables()) if found is not None), None)
+
+    def reduce(self, summarise: Callable[[Table], T], merge: Callable[[T, T], T]) -> T:
+        # Merged as a balanced tree, rounding grows with the logarithm of the partitions.
+        subtrees: list[T] = []
+        for count, summary in enumerate(map(summarise, self._pass()), 1):
+            for _ in range((count & -count).bit_length() - 1):
+                summary = merge(subtrees.pop(), summary)
+            subtrees.append(summary)
+        return functools.reduce(merge, subtrees)
+
+    def per_row(self, compute: Callable[[Table], pd.DataFrame | pd.Series]) -> Any:
+        results = list(map(compute, self._pass()))
+        return pd.concat([result for result in results if len(result)] or results[:1])
+
+    def peek(self) -> pd.DataFrame:
+        return self._files.head(PEEK_ROWS)
+
+    def frame(self) -> pd.DataFrame:
+        everything = self.select(self.columns)
+        everything._added = {}
+        return everything.per_row(lambda table: pd.DataFrame(dict(table.columns), table.index))
+
+    def _types_of(self, names: Sequence[str]) -> dict[str, Any]:
+        self._require(names)
+        return {name: self._files.type_of(name) for name in names}
+
+    def _pass(self) -> Iterator[Table]:
+        return track(self.tables(), "Reading Parquet", self._files.count_pieces(self._size))
+
+    def _whole_index(self) -> pd.Index:
+        if not self._files.notes.index_fields:
+            return self._files.notes.range_index(self._files.rows)
+        first, *others = (index for index, _ in self._pieces({}))
+        return first.append(others)
+
+    def _pieces(self, types: dict[str, Any]) -> Iterator[tuple[pd.Index, dict[str, Any]]]:
+        """Every row's label and Arrow columns."""
+        notes, start = self._files.notes, 0
+        numbers = notes.range_index(self._files.rows)
+        types = types | {name: self._files.type_of(name) for name in notes.index_fields}
+        for count, columns in self._files.pieces(types, self._size):
+            if notes.index_fields:
+                yield notes.stored_index(columns), columns
+            else:
+                yield numbers[start : start + count], columns
+            start += count
+
+    def _tables(self) -> Iterator[Table]:
+        mask, start = self._mask, 0
+        types = self._types if mask is None else self._types | self._types_of([mask])
+        for number, (index, columns) in enumerate(self._pieces(types)):
+            converted = {name: self._convert(columns[name], index, name) for name in self._types}
+            table = Table(converted, index, number)
+            low, high = start, start + len(index)
+            if self._sorted is not None:
+                low, high = np.searchsorted(self._sorted, [low, high])
+                table = table.take(self._sorted[low:high] - start)
+            for name, values in self._added.items():
+                table = table.with_column(name, values.iloc[low:high])
+            if mask is not None:
+                table = table.take(true_rows(from_arrow(columns[mask], index, mask), mask))
+            yield table
+            start += len(index)
+
+    def _convert(self, column: Any, index: pd.Index, name: str) -> Values:
+        values = from_arrow(column, index, name)
+        if self._files.notes.is_categorical(name) and not pa.types.is_dictionary(column.type):
+            # Parquet keeps categories of text only. Of the others, pandas leaves just a note.
+            return pd.Series(values, index, name=name).astype("category")
+        return values
+
+
+def _read_ahead(tables: Iterator[Table]) -> Iterator[Table]:
+    with ThreadPoolExecutor(1, "linform-parquet") as reader:
+        table = next(tables, None)
+        while table is not None:
+            following = reader.submit(next, tables, None)
+            yield table
+            table = following.result()

@@ -1,0 +1,166 @@
+"""The files of a Parquet data set, and the one type that each column has across them."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import pandas as pd
+
+from linform.data.arrow_columns import PandasNotes, pa
+from linform.data.parquet_file import ParquetFile
+from linform.errors import DataError
+
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_KEY_TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.date32(), pa.timestamp("us"))
+
+
+class ParquetFiles:
+    """A file, or those below a folder. A folder named ``key=value`` gives its rows a column."""
+
+    def __init__(self, root: Path) -> None:
+        root = root.absolute()
+        found = [ParquetFile(path) for path in _paths(root)]
+        # A file without rows says nothing about the data, whatever its schema.
+        self._files = [file for file in found if file.rows] or found[:1]
+        self.rows = sum(file.rows for file in self._files)
+        self.notes = PandasNotes(self._files[0].schema)
+        self._keys = [_hive_keys(file.path.relative_to(root)) for file in self._files]
+        stored = self._files[0].schema.names
+        others = (name for file in self._files[1:] for name in file.schema.names)
+        keys = (name for file_keys in self._keys for name in file_keys)
+        known = set(stored)
+        names = [*stored, *(name for name in dict.fromkeys([*others, *keys]) if name not in known)]
+        indexes = {name for file in self._files for name in PandasNotes(file.schema).index_fields}
+        if any(name not in file.schema.names for name in indexes for file in self._files):
+            self.notes.index_fields = []  # Only some files have labels, so all rows get numbers.
+        self.names = [name for name in names if name not in indexes]
+
+    def type_of(self, name: str) -> Any:
+        """The type that holds a column's values from every file."""
+        if all(name not in file.schema.names for file in self._files):
+            return self._key_type(name)
+        types = {file: self._stored_type(file, name) for file in self._files}
+        if len(set(types.values())) > 1:
+            # Writers guess a type for a column without values.
+            types = {file: kind for file, kind in types.items() if not file.is_blank(name)} or types
+        first, common = next(iter(types.items()))
+        for file, kind in types.items():
+            try:
+                common = _common_type(common, kind)
+            except pa.ArrowException:
+                raise DataError(
+                    f"Column {name!r} is {kind} in {file}, but {types[first]} in {first}. "
+                    "Write the files with one schema."
+                ) from None
+        return common
+
+    def pieces(self, types: Mapping[str, Any], size: int) -> Iterator[tuple[int, Any]]:
+        """Runs of at most ``size`` rows, as their count and the columns in these types."""
+        for file, keys in zip(self._files, self._keys, strict=True):
+            stored = [name for name in types if name in file.schema.names]
+            for piece in file.pieces(stored, size) if file.rows else [file.schema.empty_table()]:
+                columns = {}
+                for name, kind in types.items():
+                    if name in stored:
+                        columns[name] = _cast(piece.column(name), kind, name, file)
+                    else:
+                        value = pa.array([keys[name]], pa.string()).cast(kind)[0]
+                        columns[name] = pa.chunked_array([pa.repeat(value, len(piece))])
+                yield len(piece), columns
+
+    def head(self, rows: int) -> pd.DataFrame:
+        """The first file's first rows, under the names of all columns."""
+        file = self._files[0]
+        piece = next(file.pieces(file.schema.names, rows), file.schema.empty_table())
+        frame = piece.to_pandas()
+        return frame.assign(**{name: None for name in self.names if name not in frame})
+
+    def count_pieces(self, size: int) -> int:
+        return sum(max(1, -(-file.rows // size)) for file in self._files)
+
+    def _stored_type(self, file: ParquetFile, name: str) -> Any:
+        places = file.schema.get_all_field_indices(name)
+        if len(places) != 1:
+            having = next(other for other in self._files if name in other.schema.names)
+            fault = "has several columns named" if places else f"lacks what {having} has: column"
+            raise DataError(f"{file} {fault} {name!r}. Write the files with one schema.")
+        return file.schema.field(places[0]).type
+
+    def _key_type(self, name: str) -> Any:
+        for file, keys in zip(self._files, self._keys, strict=True):
+            if name not in keys:
+                raise DataError(
+                    f"{file} is in no folder named {name}=..., unlike the other files. Move it."
+                )
+        texts = [keys[name] for keys in self._keys]
+        return pa.string() if self.notes.is_text(name) else _narrowest_type(texts)
+
+
+def _paths(root: Path) -> list[Path]:
+    """The data files in natural order, so that part 2 comes before part 10."""
+    if not root.is_dir():
+        return [root]
+    if (root / "_delta_log").exists():
+        raise DataError(
+            f"{str(root)!r} is a Delta table, whose folder also keeps deleted rows. Read it with "
+            "deltalake, and pass the Arrow table."
+        )
+
+    def refuse(error: OSError) -> None:
+        raise DataError(f"{error.filename!r} cannot be opened: {error.strerror}.") from error
+
+    paths = []
+    for folder, folders, files in os.walk(root, onerror=refuse, followlinks=True):
+        folders[:] = [name for name in folders if "=" in name or name[0] not in "._"]
+        paths += [Path(folder, name) for name in files if name[0] not in "._"]
+    if all(path.suffix == ".csv" for path in paths):
+        raise DataError(
+            f"The folder {str(root)!r} holds no Parquet files. Check the path or, for text files, "
+            f"pass dask.dataframe.read_csv({str(root / '*.csv')!r})."
+        )
+    return sorted(paths, key=lambda path: (_natural(str(path)), path))
+
+
+def _natural(text: str) -> list[str | int]:
+    return [int(run) if at % 2 else run for at, run in enumerate(re.split(r"(\d+)", text))]
+
+
+def _hive_keys(relative: Path) -> dict[str, str | None]:
+    pairs = (folder.split("=", 1) for folder in relative.parent.parts if "=" in folder)
+    return {unquote(key): None if text == _NO_VALUE else unquote(text) for key, text in pairs}
+
+
+def _narrowest_type(texts: Sequence[str | None]) -> Any:
+    for kind in _KEY_TYPES:
+        try:
+            pa.array(texts, pa.string()).cast(kind)
+        except pa.ArrowException:
+            continue
+        return kind
+    return pa.string()
+
+
+def _common_type(first: Any, second: Any) -> Any:
+    if first == second:
+        return first
+    if pa.types.is_dictionary(first) != pa.types.is_dictionary(second):
+        first, second = (getattr(kind, "value_type", kind) for kind in (first, second))
+    schemas = [pa.schema({"column": kind}) for kind in (first, second)]
+    return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+
+
+def _cast(column: Any, kind: Any, name: str, file: ParquetFile) -> Any:
+    if column.type == kind:
+        return column
+    if column.null_count == len(column):
+        return pa.chunked_array([pa.nulls(len(column), kind)])
+    try:
+        return column.cast(kind)
+    except pa.ArrowException as error:
+        raise DataError(
+            f"Column {name!r} of {file} does not fit the type {kind} that the other files call "
+            f"for ({error}). Write the files with one schema."
+        ) from None
