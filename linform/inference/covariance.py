@@ -1,0 +1,97 @@
+"""Chooses a covariance from the caller's options, and measures it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from linform.errors import LinformError, LinformWarning, counted, listing
+from linform.inference.covariance_cluster import Clustered
+from linform.inference.covariance_hac import NeweyWest
+from linform.inference.covariance_hc import Heteroskedastic
+from linform.inference.covariance_sandwich import Sandwich, measure
+from linform.inference.estimate import Estimate
+from linform.inference.uncertainty import Covariance, is_undefined, standard_errors
+
+_SANDWICHES: dict[str, Callable[[str, Mapping[str, Any]], Sandwich]] = {
+    **dict.fromkeys(["HC0", "HC1", "HC2", "HC3"], Heteroskedastic.from_options),
+    "cluster": Clustered.from_options,
+    "HAC": NeweyWest.from_options,
+}
+_KINDS = {kind.lower(): kind for kind in ["nonrobust", *_SANDWICHES]}
+
+
+def estimate_covariance(
+    estimate: Estimate, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
+) -> Covariance:
+    """The covariance that ``cov_type`` names. The caller issues its ``notes``."""
+    sandwich = choose_sandwich(cov_type, cov_kwds)
+    if not isinstance(use_t, bool | np.bool_ | None):
+        raise LinformError(f"use_t must be True or False, not {use_t!r}.")
+    use_t = use_t is None or bool(use_t)
+    df = np.nan if estimate.is_wide else estimate.df_resid
+    if sandwich is None:
+        return Covariance("nonrobust", "nonrobust", None, df, use_t)
+    kind = _KINDS[cov_type.lower()]
+    if estimate.withheld:
+        return Covariance(kind, kind, None, df, use_t)
+    filling, principal = measure(estimate, sandwich)
+    covariance = Covariance(
+        kind=kind,
+        description=filling.description,
+        meat=filling.meat,
+        df=df if filling.df is None else filling.df,
+        use_t=use_t,
+        undefined=filling.undefined,
+        principal=principal,
+    )
+    if filling.undefined is None and not filling.indefinite:
+        return covariance
+    return replace(covariance, notes=_unknown_error_notes(estimate, covariance))
+
+
+def choose_sandwich(cov_type: Any, cov_kwds: Any) -> Sandwich | None:
+    """Check the options, without reading any rows. None stands for the classical covariance."""
+    kind = _KINDS.get(cov_type.lower()) if isinstance(cov_type, str) else None
+    if kind is None:
+        raise LinformError(
+            f"cov_type must be one of {listing(map(repr, _KINDS.values()), len(_KINDS))}, "
+            f"not {cov_type!r}."
+        )
+    if not isinstance(cov_kwds, Mapping | None):
+        raise LinformError(
+            'cov_kwds must be a dict, such as {"groups": "firm"} or {"maxlags": 4}, '
+            f"not a {type(cov_kwds).__name__}."
+        )
+    if kind in _SANDWICHES:
+        return _SANDWICHES[kind](kind, cov_kwds or {})
+    if cov_kwds:
+        raise LinformError(
+            f"cov_kwds has {listing(map(repr, cov_kwds))}, which the default covariance would "
+            'ignore. Add cov_type="cluster" for groups, or cov_type="HAC" for maxlags.'
+        )
+    return None
+
+
+def _unknown_error_notes(estimate: Estimate, covariance: Covariance) -> tuple[LinformWarning, ...]:
+    unknown = np.isnan(standard_errors(estimate, covariance)) & estimate.identified
+    if covariance.undefined is not None:
+        unknown = is_undefined(covariance, estimate.factorization.root) & estimate.identified
+    if not unknown.any():
+        return ()
+    names = listing(estimate.design.names[column] for column in np.flatnonzero(unknown))
+    if covariance.undefined is None:
+        message = (
+            f"Two-way clustering gives a negative variance, and so a NaN standard error, for "
+            f"{names}. That happens with few clusters, or with a dummy for each. Cluster one "
+            "way, on the coarser grouping."
+        )
+    else:
+        message = (
+            f"The fit has {counted(len(covariance.undefined), 'row')} with leverage 1 (such as "
+            f"the only row of a level), whose noise {covariance.kind} cannot measure. The "
+            f"coefficients that depend on such a row have NaN standard errors: {names}. "
+            "get_influence().hat_matrix_diag shows the rows; merge the rare levels or drop them."
+        )
+    return (LinformWarning(message),)

@@ -1,0 +1,81 @@
+"""What the robust covariances share. Each sums products of the *scores* ``w · residual · q``."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from linform.arrays import Floats
+from linform.errors import LinformError, listing
+from linform.inference.estimate import Estimate
+from linform.inference.leverage import Projection
+
+# A variance under this share of the largest is measured again, lest rounding swamp it.
+_SWAMPED = 1e-6
+# That pass expands every factor, so it is kept to designs where this stays cheap.
+_MOST_EXPANDED_COLUMNS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Filling:
+    """A meat, with what its pass found out.
+
+    Attributes
+    ----------
+    df
+        The degrees of freedom, where they are not the residual ones.
+    undefined
+        Directions whose variance is unknown.
+    indefinite
+        Whether a variance can come out negative.
+    """
+
+    meat: Floats
+    description: str
+    df: int | None = None
+    undefined: Floats | None = None
+    indefinite: bool = False
+
+
+class Sandwich(Protocol):
+    def fill(self, estimate: Estimate, projection: Projection, careful: bool) -> Filling:
+        """The meat in the projection's basis.
+
+        If ``careful``, scores are taken to that basis before they are multiplied together.
+        """
+
+
+def measure(estimate: Estimate, sandwich: Sandwich) -> tuple[Filling, tuple[Floats, Floats] | None]:
+    """The filling and, where its small variances need them, its principal axes and meat there."""
+    factors = estimate.factorization
+    # Scores of the columns' own size have squares that stay in range whenever the fit's do.
+    unit = 2.0 ** int(np.frexp(estimate.scale**0.5)[1])
+    projection = replace(Projection.of(factors), residual_coef=factors.residual_coef / unit)
+    filling = sandwich.fill(estimate, projection, careful=False)
+    principal = None
+    if len(factors.root) <= _MOST_EXPANDED_COLUMNS and _is_swamped(filling.meat, factors.root):
+        axes = np.linalg.eigh(filling.meat)[1]
+        turned = replace(projection, basis=projection.basis @ axes)
+        principal = axes, sandwich.fill(estimate, turned, careful=True).meat * unit**2
+    return replace(filling, meat=filling.meat * unit**2), principal
+
+
+def check_keywords(kind: str, options: Mapping[str, Any], *known: str) -> None:
+    unknown = [repr(name) for name in options if name not in known]
+    if unknown:
+        takes = f"takes only {listing(map(repr, known))}" if known else "takes no keywords"
+        raise LinformError(f"cov_type={kind!r} {takes}. Remove {listing(unknown)}.")
+
+
+def switch(options: Mapping[str, Any], name: str, default: bool) -> bool:
+    value = options.get(name, default)
+    if not isinstance(value, bool | np.bool_):
+        raise LinformError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def _is_swamped(meat: Floats, root: Floats) -> bool:
+    variances = np.einsum("ij,ij->i", root @ meat, root)
+    largest = np.einsum("ij,ij->i", root, root) * meat.diagonal().max()
+    return bool((np.abs(variances) < _SWAMPED * largest).any())

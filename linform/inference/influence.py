@@ -1,0 +1,278 @@
+"""How much each row moves the fit, by closed forms for leaving it out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Floats, Indices
+from linform.errors import LinformError
+from linform.inference.estimate import Estimate
+from linform.inference.leverage import ExtremeRows, Projection, extreme_rows, whiten
+from linform.linalg.blocks import Block
+from linform.linalg.rows import Part
+
+if TYPE_CHECKING:
+    from linform.design.parts import TablePart
+
+
+@dataclass(frozen=True, eq=False)
+class RowInfluence:
+    """Measures blocks of rows. It holds no rows, so it can travel to workers.
+
+    Attributes
+    ----------
+    ssr
+        NaN where residuals cannot be judged: the fit is exact, or its inference is withheld.
+    root
+        The factorisation's, with NaN for the coefficients that are not identified.
+    """
+
+    projection: Projection
+    extreme: ExtremeRows | None
+    ssr: float
+    rank: int
+    df_resid: int
+    root: Floats
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> "RowInfluence":
+        factors = estimate.factorization
+        projection = Projection.of(factors)
+        extreme = extreme_rows(estimate.rows, projection, factors.ssr)
+        ssr = np.nan if estimate.withheld or not factors.ssr else factors.ssr
+        root = np.where(estimate.identified[:, None], factors.root, np.nan)
+        return cls(projection, extreme, ssr, estimate.rank, estimate.df_resid, root)
+
+    @cached_property
+    def coef_shifts(self) -> Floats:
+        """Features by coefficients: ``(XᵀX)⁻¹ x`` for a row."""
+        return self.projection.basis @ self.root.T
+
+    def blocks(self, part: Part, positions: Indices | None = None) -> Iterator[Block]:
+        return self.projection.blocks(part, positions)
+
+    def measure(self, part: Part, block: Block) -> "Measures":
+        return Measures(self, part, block)
+
+    def frame(self, part: "TablePart", names: Sequence[str]) -> dict[str, Floats]:
+        """Some of the ``Measures`` for all of a part's rows."""
+        return dict(zip(names, self.collect(part, names), strict=True))
+
+    def collect(self, part: "TablePart", names: Sequence[str]) -> Floats:
+        """The named ``Measures`` one under another, with a column for each row of the part."""
+        sizes = [len(self.root) if name.startswith("dfbeta") else 1 for name in names]
+        values = np.empty((sum(sizes), len(part)))
+        for block in self.blocks(part):
+            measures = self.measure(part, block)
+            for name, rows in zip(names, np.split(values, np.cumsum(sizes)[:-1]), strict=True):
+                rows[:, block.rows] = getattr(measures, name)
+        return values
+
+
+class Measures:
+    """One block's measures, each computed on first use. Read them before the next block."""
+
+    def __init__(self, influence: RowInfluence, part: Part, block: Block) -> None:
+        self._fit, self._block = influence, block
+        self.resid = influence.projection.residuals(block)
+        self.hat_diag = influence.projection.leverage(block).clip(0, 1)
+        self._gaps = 1 - self.hat_diag
+        self._held = None if influence.extreme is None else influence.extreme.find(part, block)
+        if influence.extreme is not None and self._held is not None:
+            numbers, positions = self._held
+            gaps = influence.extreme.gaps[numbers]
+            self.hat_diag[positions[gaps == 0]] = 1
+            self._gaps[positions] = np.where(gaps > 0, gaps, np.nan)
+
+    @cached_property
+    def standard_resid(self) -> Floats:
+        return self._judged(self._deleted * np.sqrt(self._gaps) / self._sigma)
+
+    @cached_property
+    def student_resid(self) -> Floats:
+        return self._judged(self._externally(self._deleted * np.sqrt(self._gaps)))
+
+    @cached_property
+    def dffits_internal(self) -> Floats:
+        values: Floats = self._deleted * np.sqrt(self.hat_diag) / self._sigma
+        return values
+
+    @cached_property
+    def dffits(self) -> Floats:
+        return self._externally(self._deleted * np.sqrt(self.hat_diag))
+
+    @cached_property
+    def cooks_d(self) -> Floats:
+        values: Floats = np.square(self.dffits_internal) / (self._fit.rank or np.nan)
+        return values
+
+    @cached_property
+    def resid_press(self) -> Floats:
+        weights = self._block.weights
+        if weights is None:
+            return self._deleted
+        return np.divide(self._deleted, np.sqrt(weights), out=self.resid.copy(), where=weights > 0)
+
+    @cached_property
+    def dfbeta(self) -> Floats:
+        values: Floats = self._block.times(self._fit.coef_shifts)
+        return values * whiten(self._block, self._deleted)
+
+    @cached_property
+    def dfbetas(self) -> Floats:
+        return self._externally(self.dfbeta / np.linalg.norm(self._fit.root, axis=1)[:, None])
+
+    @cached_property
+    def sigma2_not_obsi(self) -> Floats:
+        ssr = self._mended(self._fit.ssr - np.square(self._deleted) * self._gaps, "deleted_ssr")
+        weights = self._block.weights
+        df = self._fit.df_resid - (1 if weights is None else weights > 0)
+        values: Floats = ssr / np.where((df > 0) & (self._fit.ssr > 0), df, np.nan)
+        return values
+
+    @cached_property
+    def _deleted(self) -> Floats:
+        return self._mended(whiten(self._block, self.resid) / self._gaps, "deleted")
+
+    @property
+    def _sigma(self) -> float:
+        return float(np.sqrt(self._fit.ssr / max(self._fit.df_resid, 1)))
+
+    def _mended(self, values: Floats, name: str) -> Floats:
+        if self._held is not None:
+            numbers, positions = self._held
+            values[positions] = getattr(self._fit.extreme, name)[numbers]
+        return values
+
+    def _externally(self, values: Floats) -> Floats:
+        # Infinite if the other rows are fitted exactly.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            scaled: Floats = values / np.sqrt(self.sigma2_not_obsi)
+        return scaled
+
+    def _judged(self, values: Floats) -> Floats:
+        """A row without weight has no variance to judge its residual by."""
+        weights = self._block.weights
+        return values if weights is None else np.where(weights > 0, values, np.nan)
+
+
+_SUMMARY = ["cooks_d", "standard_resid", "hat_diag", "dffits_internal", "student_resid", "dffits"]
+
+
+class Influence:
+    """Leverage, studentised residuals and the effect of leaving out each row.
+
+    Names and types are those of statsmodels' ``OLSInfluence``, with a value for each row of
+    ``fit.resid``. On Dask each is a lazy collection. Weighted fits are judged by their weighted
+    residuals. A row with leverage 1 cannot be left out, and has NaN for all but its leverage.
+
+    Examples
+    --------
+    >>> influence = lf.ols("price ~ size + bedrooms", houses).fit().get_influence()
+    >>> frame = influence.summary_frame()
+    >>> bool(frame["cooks_d"].max() < 1), round(float(influence.hat_matrix_diag.sum()), 9)
+    (True, 3.0)
+    """
+
+    def __init__(self, estimate: Estimate) -> None:
+        if estimate.withheld and (estimate.df_resid > 0 or not estimate.solution.has_inference):
+            raise LinformError(f"Influence needs a least-squares fit. {estimate.withheld}")
+        self._estimate, self._rows = estimate, estimate.rows
+        self.nobs, self.k_vars = estimate.nobs, estimate.rank
+
+    def __repr__(self) -> str:
+        return f"<Influence of {self.nobs:,} rows on {self._estimate.design.formula}>"
+
+    def summary_frame(self) -> Any:
+        """DFBETAS (``dfb_`` and each column's name), then the measures that have one value."""
+        columns = [f"dfb_{name}" for name in self._estimate.design.names] + _SUMMARY
+        return self._frame(["dfbetas", *_SUMMARY], columns)
+
+    @property
+    def hat_matrix_diag(self) -> Any:
+        """The leverages. They sum to the rank."""
+        return _array(self._series("hat_diag"))
+
+    @property
+    def resid_studentized_internal(self) -> Any:
+        """Each residual over its standard error."""
+        return self._series("standard_resid")
+
+    resid_studentized = resid_studentized_internal
+
+    @property
+    def resid_studentized_external(self) -> Any:
+        """Each residual over its standard error, with the noise measured on the other rows."""
+        return self._series("student_resid")
+
+    @property
+    def resid_press(self) -> Any:
+        """Each row's error of prediction from the fit without it."""
+        return self._series("resid_press")
+
+    @property
+    def sigma2_not_obsi(self) -> Any:
+        """The residual variance of the fit without each row."""
+        return _array(self._series("sigma2_not_obsi"))
+
+    @property
+    def cooks_distance(self) -> tuple[Any, Any]:
+        """Cook's distances, and the tail probability of each under F."""
+        from scipy.special import fdtrc
+
+        distances = self._series("cooks_d")
+        return distances, _array(fdtrc(self.k_vars, self._estimate.df_resid, distances))
+
+    @property
+    def dffits(self) -> tuple[Any, float]:
+        """How far each row moves its own fitted value, in standard errors; and the usual cutoff."""
+        return self._series("dffits"), self._dffits_cutoff
+
+    @property
+    def dffits_internal(self) -> tuple[Any, float]:
+        """``dffits`` with the noise measured on all rows."""
+        return self._series("dffits_internal"), self._dffits_cutoff
+
+    @property
+    def dfbeta(self) -> Any:
+        """Rows by coefficients: how far each row moves each coefficient."""
+        return _array(self._frame(["dfbeta"], self._estimate.design.names))
+
+    @property
+    def dfbetas(self) -> Any:
+        """``dfbeta`` in standard errors."""
+        return _array(self._frame(["dfbetas"], self._estimate.design.names))
+
+    @cached_property
+    def _influence(self) -> RowInfluence:
+        return RowInfluence.of(self._estimate)
+
+    @property
+    def _dffits_cutoff(self) -> float:
+        return float(2 * np.sqrt(self.k_vars / self.nobs))
+
+    def _series(self, name: str) -> Any:
+        return self._rows.per_row(partial(_one, influence=self._influence, name=name))
+
+    def _frame(self, names: Sequence[str], columns: Sequence[str]) -> Any:
+        compute = partial(_several, influence=self._influence, names=names, columns=columns)
+        return self._rows.per_row(compute)
+
+
+def _one(part: "TablePart", influence: RowInfluence, name: str) -> Floats:
+    return influence.frame(part, [name])[name]
+
+
+def _several(
+    part: "TablePart", influence: RowInfluence, names: Sequence[str], columns: Sequence[str]
+) -> dict[str, Floats]:
+    return dict(zip(columns, influence.collect(part, names), strict=True))
+
+
+def _array(values: Any) -> Any:
+    """Where statsmodels has a bare array. A lazy collection stays as it is."""
+    return np.array(values) if isinstance(values, pd.Series | pd.DataFrame) else values

@@ -1,0 +1,171 @@
+"""The hat matrix, block by block, and the few rows for which its closed forms cancel.
+
+Leaving out row i moves the fit by its *deleted residual* ``r / (1 - h)``, and leaves a sum of
+squares of ``SSR - r² / (1 - h)``. A wild predictor makes the first subtraction cancel, and a wild
+response the second. Those are the rows that matter most, so one more pass measures them afresh.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from linform.arrays import Floats, Indices, Mask
+from linform.linalg.blocks import Block
+from linform.linalg.conditioner import Conditioner
+from linform.linalg.factorization import Factorization
+from linform.linalg.rows import Part, Rows
+
+#: A row is *extreme* when a subtraction leaves less than this share. There are at most about p.
+CANCELLED = 1e-3
+# What 1 - h can be told from zero by: as a difference, and as a sum of squares.
+_ROUGH_GAP = 1e-12
+_SMALLEST_GAP = 1e-19
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Gives a block's residuals and rows of Q. It holds no rows, so it can travel to workers.
+
+    Attributes
+    ----------
+    basis
+        Features by p: orthonormal columns that span the design.
+    """
+
+    conditioner: Conditioner
+    basis: Floats
+    residual_coef: Floats
+
+    @classmethod
+    def of(cls, factors: Factorization) -> "Projection":
+        return cls(factors.conditioner, factors.feature_inverse, factors.residual_coef)
+
+    @cached_property
+    def _hat(self) -> Floats:
+        return self.basis @ self.basis.T
+
+    def blocks(self, part: Part, positions: Indices | None = None) -> Iterator[Block]:
+        return self.conditioner.blocks(part, positions)
+
+    def residuals(self, block: Block) -> Floats:
+        return block.times(self.residual_coef)
+
+    def leverage(self, block: Block) -> Floats:
+        return block.weigh(block.quadratic(self._hat))
+
+
+@dataclass(frozen=True, eq=False)
+class ExtremeRows:
+    """Some rows, in order. Residuals and directions carry the square root of the weight.
+
+    Attributes
+    ----------
+    places
+        Their positions among all usable rows.
+    directions
+        k by p: their rows of Q.
+    gaps
+        ``1 - h``. Zero for a row that alone determines some coefficient.
+    deleted, deleted_ssr
+        The row's residual, and the sum of squares, in the fit without it. NaN at leverage 1.
+    """
+
+    places: Indices
+    directions: Floats
+    gaps: Floats
+    deleted: Floats
+    deleted_ssr: Floats
+
+    def find(self, part: Part, block: Block) -> tuple[Indices, Indices]:
+        """Which of them the block holds: their numbers here, and their positions there."""
+        places = part.start + positions_of(block)
+        numbers = self.places.searchsorted(places).clip(max=len(self.places) - 1)
+        held = np.flatnonzero(self.places[numbers] == places)
+        return numbers[held], held
+
+
+#: Places, directions and residuals of extreme rows, in pieces that merge by ``+``.
+Sightings = list[tuple[Indices, Floats, Floats]]
+
+
+def positions_of(block: Block) -> Indices:
+    rows = block.rows
+    return np.arange(rows.start, rows.start + len(block)) if isinstance(rows, slice) else rows
+
+
+def whiten(block: Block, values: Floats) -> Floats:
+    return values if block.weights is None else values * np.sqrt(block.weights)
+
+
+def sightings(part: Part, projection: Projection, positions: list[Indices]) -> Sightings:
+    """What ``remeasure`` needs to know of the rows at these positions in the part."""
+    if not positions:
+        return []
+    return [
+        (
+            part.start + positions_of(block),
+            whiten(block, block.times(projection.basis)).T,
+            whiten(block, projection.residuals(block)),
+        )
+        for block in projection.blocks(part, np.concatenate(positions))
+    ]
+
+
+def extreme_rows(rows: Rows, projection: Projection, ssr: float) -> ExtremeRows | None:
+    """The rows with a leverage near 1, or that account for nearly all of ``ssr``."""
+    found = rows.reduce(partial(_scan, projection=projection, ssr=ssr))
+    return remeasure(rows, projection, found) if found else None
+
+
+def remeasure(rows: Rows, projection: Projection, found: Sightings) -> ExtremeRows:
+    """Measure some rows through all the others, by sums in which nothing cancels.
+
+    H is idempotent, so ``h (1 - h)`` is the sum of the other squares in its row. And the fit
+    without row i has the residuals ``r + d H[i]``, for the d that makes them least.
+    """
+    places, directions, residuals = map(np.concatenate, zip(*found, strict=True))
+    leverage = np.einsum("ij,ij->i", directions, directions)
+    gaps = 1 - leverage
+    guess = residuals / np.where(gaps > _ROUGH_GAP, gaps, np.inf)
+    rough = ExtremeRows(places, directions, gaps, guess, np.full(len(places), np.nan))
+    squares, products, ssr = rows.reduce(partial(_other_rows, projection=projection, rough=rough))
+    high = leverage > 0.5
+    gaps[high] = squares[high] / leverage[high]
+    alone: Mask = gaps < _SMALLEST_GAP
+    step = -products / np.where(high & ~alone, squares, np.inf)
+    return ExtremeRows(
+        places,
+        directions,
+        np.where(alone, 0.0, gaps),
+        np.where(alone, np.nan, guess + step),
+        np.where(alone, np.nan, np.maximum(ssr + step * products, 0)),
+    )
+
+
+def _scan(part: Part, projection: Projection, ssr: float) -> Sightings:
+    positions = []
+    for block in projection.blocks(part):
+        gaps = 1 - projection.leverage(block)
+        extreme = gaps < CANCELLED
+        if ssr:
+            squares = block.weigh(np.square(projection.residuals(block)))
+            extreme |= squares > gaps * (ssr * (1 - CANCELLED))
+        if extreme.any():
+            positions.append(positions_of(block)[extreme])
+    return sightings(part, projection, positions)
+
+
+def _other_rows(part: Part, projection: Projection, rough: ExtremeRows) -> Floats:
+    """For each extreme row, over all other rows: the sums of H², H·r and r² without it."""
+    coef = projection.basis @ rough.directions.T
+    sums = np.zeros((3, len(rough.places)))
+    for block in projection.blocks(part):
+        hat = whiten(block, block.times(coef))
+        residuals = hat * rough.deleted[:, None] + whiten(block, projection.residuals(block))
+        own = rough.find(part, block)
+        hat[own] = residuals[own] = 0
+        pairs = (hat, hat), (hat, residuals), (residuals, residuals)
+        sums += [np.einsum("ij,ij->i", *pair) for pair in pairs]
+    return sums
