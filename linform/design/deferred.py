@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from linform.arrays import Floats, Positions
+from linform.errors import DataError, FormulaError, LinformError
+
+_FAILURE = " cannot be computed: "
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,15 +18,29 @@ class Deferred:
 
     function: Callable[..., Floats]
     args: tuple[Any, ...]
+    text: str = "An expression"
 
     dtype = np.dtype(np.float64)
 
     def __getitem__(self, rows: Positions) -> Floats:
-        return self.function(
-            *(arg[rows] if isinstance(arg, Deferred | np.ndarray) else arg for arg in self.args)
-        )
+        args = [arg[rows] if isinstance(arg, Deferred | np.ndarray) else arg for arg in self.args]
+        try:
+            return self.function(*args)
+        except Exception as error:
+            raise failure(self.text, error) from None
 
 
 def computed(value: Any) -> Any:
     """The whole column, or the value as it is."""
     return value[:] if isinstance(value, Deferred) else value
+
+
+def failure(text: str, error: Exception) -> LinformError:
+    """A refusal that names the innermost expression to fail."""
+    if isinstance(error, LinformError) and _FAILURE in str(error):
+        return error
+    reason = str(getattr(error, "message", error)).rstrip(".")
+    if not isinstance(error, ValueError):
+        reason = f"{type(error).__name__}: {reason}"
+    misuse = isinstance(error, FormulaError | TypeError | AttributeError | NameError)
+    return (FormulaError if misuse else DataError)(f"{text}{_FAILURE}{reason}.")

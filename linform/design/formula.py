@@ -21,9 +21,12 @@ from linform.errors import FormulaError
 Term: TypeAlias = tuple[str, ...]
 Span: TypeAlias = tuple[int, int]
 
-_STRING = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
-_QUOTED = re.compile(rf"{_STRING}|`([^`]*)`")
+STRING = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
+_QUOTED = re.compile(rf"{STRING}|`([^`]*)`")
 _DOT = "."
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_PLAIN_SUM = re.compile(rf" *{_NAME} *~ *{_NAME}(?: *\+ *{_NAME})* *")
+_CARET_POWER = re.compile(r"(\w+|\([^()]*\))? *(\^) *(-?[\d.]+)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,17 +74,26 @@ def outside_quotes(text: str) -> str:
 
 def parse(text: str, others: Callable[[str], Sequence[str]]) -> Formula:
     """Parse a formula. Given the response, ``others`` lists the columns that ``.`` stands for."""
+    if _PLAIN_SUM.fullmatch(text) and text.count("+") < limits.TERMS:
+        return _plain_sum(text.strip())
     text, tree = _parse_tree(text)
     if _DOT not in text or not re.search(r"(?<![\w)\]\0.])\.(?![\w.])", outside_quotes(text)):
         return _expand(text, tree, ())
     return _expand(text, tree, tuple(others(_Expansion(text, ()).response(tree))))
 
 
+def _plain_sum(text: str) -> Formula:
+    """The commonest formula needs no tokenizer, which would outlast a fit on many columns."""
+    response, *names = re.finditer(_NAME, text)
+    terms = ((), *dict.fromkeys((name[0],) for name in names))
+    return Formula(text, response[0], terms, {name[0]: name.span() for name in (response, *names)})
+
+
 @lru_cache(maxsize=64)
 def _parse_tree(given: str) -> tuple[str, Any]:
     text = _QUOTED.sub(lambda match: match[0] if match[1] is None else _quoted(match[1]), given)
     text = re.sub(
-        rf"{_STRING}|\s", lambda match: match[0] if match[0].strip() else " ", text
+        rf"{STRING}|\s", lambda match: match[0] if match[0].strip() else " ", text
     ).strip()
     _check_punctuation(text)
     try:
@@ -113,6 +125,11 @@ def _check_punctuation(text: str) -> None:
             raise pointed_error("This bracket closes nothing.", text, mark.span())
     if opened:
         raise pointed_error("This bracket is never closed.", text, opened[-1].span())
+    if power := _CARET_POWER.search(outside_quotes(text)):
+        base = power[1] or "x"
+        message = f"'^' is Python's exclusive or, not a power. Write I({base}**{power[3]})"
+        crossing = f", or {base}**{power[3]} for interactions" if base[0] == "(" else ""
+        raise pointed_error(f"{message}{crossing}.", text, power.span(2))
     if not tildes:
         message = "The formula has no '~'. Write the response, then '~', then the terms: y ~ x."
         raise pointed_error(message, text, (0, len(text)))
@@ -191,11 +208,18 @@ class _Expansion:
             return _Sum(intercept=node.type == "ONE")
         if node.type != "PYTHON_EXPR":
             self.refuse("A number other than 0 or 1 is no term. For arithmetic: I(2 * x).", node)
-        codes = map(quote, self.others) if node.token.extra == _DOT else [node.token.extra]
+        codes = self._other_codes() if node.token.extra == _DOT else [node.token.extra]
         total = self._added(_Sum(), ((code,) for code in codes), node)
         for (code,) in total.terms.values():
             self.spans.setdefault(code, (node.origin.start, node.origin.end))
         return total
+
+    def _other_codes(self) -> list[str]:
+        """Columns are spelt as the formula spells them, so that '-' removes them from '.'."""
+        spelt = {word: word for word in re.findall(_NAME, outside_quotes(self.text))}
+        for match in re.finditer(rf"(?:^|[-+*:/] *\(?) *Q *\( *({STRING}) *\)", self.text):
+            spelt[match[1][1:-1]] = f"Q({match[1]})"
+        return [spelt.get(name) or quote(name) for name in self.others]
 
     def _operate(self, left: _Sum, node: Any) -> _Sum:
         if node.type == "**":

@@ -6,7 +6,7 @@ scalars.
 
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any
 
@@ -21,6 +21,12 @@ from linform.errors import FormulaError
 _EXACT_FLOATS = 2.0**53
 
 
+def plain_scalar(value: Any) -> Any:
+    """A NumPy number or string as Python's own, and anything else as it is."""
+    from_numpy = isinstance(value, np.generic | np.ndarray) and not value.ndim
+    return value.item() if from_numpy and value.dtype.kind in "biufU" else value
+
+
 def numbers(value: Any) -> Any:
     return value if isinstance(value, Deferred) else as_numbers(value)
 
@@ -31,6 +37,15 @@ def series(value: Any) -> pd.Series:
     if isinstance(value, pd.Series):
         return value.reset_index(drop=True)
     return pd.Series(value, copy=False)
+
+
+def widened(column: pd.Series) -> pd.Series:
+    """Numbers in 64 bits, and signed where they fit, so that pandas' arithmetic does not wrap."""
+    dtype = column.dtype
+    if dtype.kind not in "fiu" or (dtype.kind == "u" and (column >= 2**63).any()):
+        return column
+    wide = "Float64" if dtype.kind == "f" else "Int64"
+    return column.astype(wide.lower() if isinstance(dtype, np.dtype) else wide)
 
 
 def _is_column(value: Any) -> bool:
@@ -63,23 +78,31 @@ def _arithmetic(function: Callable[..., Floats], *args: Any) -> Any:
 
 
 def _in_floats(function: Callable[..., Floats], *args: Any) -> Floats:
-    return function(*(np.asarray(arg, np.float64) for arg in args))
+    arrays = [np.asarray(arg, np.float64) for arg in args]
+    if any(array.ndim > 1 for array in arrays):
+        arrays = [array[:, None] if array.ndim == 1 else array for array in arrays]
+    return function(*arrays)
 
 
 def _sum_or_difference(ufunc: np.ufunc, left: Any, right: Any) -> Any:
     """Dates stay dates, and text joins."""
     kinds = {kind_of(left), kind_of(right)}
-    joins_text = kinds == {"label"} and ufunc is np.add and str in (type(left), type(right))
-    joins_text |= kinds == {"label"} and ufunc is np.add and _are_words(left, right)
-    if kinds <= {"date", "duration"} or joins_text:
-        result = _INTEGER_OPERATORS[ufunc.__name__](*_operands((left, right)))
-        return normalize(result) if _is_column(result) else result
-    return _arithmetic(ufunc, left, right)
+    if kinds == {"label"} and ufunc is np.add and _are_words(left, right):
+        left, right = (x.astype("string") if _is_column(x) else x for x in (left, right))
+    elif not kinds <= {"date", "duration"}:
+        return _arithmetic(ufunc, left, right)
+    result = _INTEGER_OPERATORS[ufunc.__name__](*_operands((left, right)))
+    return normalize(result) if _is_column(result) else result
 
 
-def _are_words(*columns: Any) -> bool:
-    """Adding unconverted numbers would join their digits."""
-    return all(pd.to_numeric(c.head(100), errors="coerce").isna().any() for c in columns)
+def _are_words(*operands: Any) -> bool:
+    """Adding two columns of unconverted numbers would join their digits."""
+
+    def holds_words(column: pd.Series) -> bool:
+        cells = column.dropna().head(100).astype(str)
+        return bool(2 * pd.to_numeric(cells, errors="coerce").notna().sum() <= len(cells))
+
+    return any(isinstance(x, str) or (_is_column(x) and holds_words(x)) for x in operands)
 
 
 _INTEGER_OPERATORS: dict[str, Callable[..., Any]] = {
@@ -150,11 +173,14 @@ def _bitwise(combine: Callable[..., Any], *args: Any) -> Any:
 
 
 def _where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    if not _is_column(condition):
+        return chosen if condition else otherwise
     truth = as_floats(_truth(condition))
     branches = [computed(branch) for branch in (chosen, otherwise)]
     kinds = {kind_of(branch) for branch in branches}
     if kinds <= {"number", "boolean"} and not any(isinstance(b, pd.Series) for b in branches):
-        return _with_gaps(np.where(truth == 1, *branches), np.isnan(truth))
+        wide = [widened(series(b)).to_numpy() if np.ndim(b) == 1 else b for b in branches]
+        return _with_gaps(np.where(truth == 1, *wide), np.isnan(truth))
     objects = [series(b).to_numpy(object) if _is_column(b) else b for b in branches]
     picked = np.where(truth == 1, *(np.asarray(branch, object) for branch in objects))
     return _with_gaps(pd.Series(picked, dtype=object), np.isnan(truth))
@@ -164,16 +190,10 @@ def _on_series(
     method: Callable[..., Any], keeps_gaps: bool, first: Any, *args: Any, **kw: Any
 ) -> Any:
     """Let pandas do it. Unless the method is about missing values, they stay missing."""
-    column = series(first)
-    if column.dtype.kind in "fiu" and isinstance(column.dtype, np.dtype):
-        column = column.astype({"f": np.float64, "i": np.int64, "u": np.uint64}[column.dtype.kind])
+    column = widened(series(first))
     options = dict(zip(kw, _operands((*kw.values(),)), strict=True))
-    result = method(column, *_operands_or_lists(args), **options)
+    result = method(column, *_operands(args), **options)
     return _with_gaps(result, _gaps(column)) if keeps_gaps else normalize(series(result))
-
-
-def _operands_or_lists(args: tuple[Any, ...]) -> list[Any]:
-    return [series(arg) if _is_column(arg) else arg for arg in args]
 
 
 def _astype(column: pd.Series, dtype: Any) -> pd.Series:
@@ -210,6 +230,7 @@ def _method(name: str, column: pd.Series, *args: Any, **options: Any) -> Any:
     return getattr(column, name)(*args, **options)
 
 
+@lru_cache(maxsize=32)
 def exponents(n_variables: int, degree: int) -> list[tuple[int, ...]]:
     """Those of every monomial up to a degree, in R's order: the first variable varies fastest."""
     found: list[tuple[int, ...]] = [()]
@@ -247,6 +268,8 @@ def _pure_functions() -> dict[str, Callable[..., Any]]:
         "raw_poly": lambda *args, degree: _arithmetic(partial(_monomials, degree), *args),
         "column": lambda x, index: Deferred(lambda block: block[:, index], (x,)),
         "values": lambda x: x,
+        "list": lambda *items: list(items),
+        "tuple": lambda *items: items,
         "isfinite": lambda x: np.isfinite(computed(numbers(x))),
         "nan_to_num": lambda x, **options: _arithmetic(partial(np.nan_to_num, **options), x),
         "fillna": partial(_on_series, _fillna, False),
@@ -278,10 +301,16 @@ COMPARISONS = {
 _ACCESSORS = {
     "dt": "year quarter month day hour minute second dayofweek day_of_week weekday dayofyear "
     "day_of_year days total_seconds day_name month_name",
-    "str": "lower upper title strip len slice startswith endswith contains",
+    "str": "lower upper title strip len get slice startswith endswith contains",
 }
 PURE = _pure_functions()
 
+#: The functions that gather their arguments, for another call to take apart.
+PACKS = frozenset({"list", "tuple"})
+#: The functions for which 3 is not the same as 3.0, or 2**53 + 1 as 2**53.
+NEEDS_INTEGERS = frozenset(
+    {"astype", "isin", "map", "replace", "equal", "not_equal", "bitwise_and", "bitwise_or"}
+)
 #: The functions that can make a value missing, such as one that falls in no bin.
 LEAVES_GAPS = frozenset({"cut", "map", "replace"})
 #: The functions whose later arguments are settings, such as a list of bins, and not operands.

@@ -1,6 +1,7 @@
 """Places spline knots as patsy does, and keeps them as plain data."""
 
 from collections.abc import Callable, Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import patsy
 
 from linform import limits
 from linform.arrays import Floats
+from linform.errors import FormulaError
 
 State = Mapping[str, Any]
 
@@ -22,8 +24,9 @@ def b_knots(
     upper_bound: float | None,
 ) -> State:
     if degree not in range(limits.DEGREE + 1):
-        raise ValueError(f"degree must be a whole number from 0 to {limits.DEGREE}")
+        raise FormulaError(f"degree must be a whole number from 0 to {limits.DEGREE}")
     count = _inner_count(df, knots, int(degree) + bool(include_intercept))
+    _require_values(x)
     if knots is None:
         knots = np.quantile(x, np.linspace(0, 1, count + 2)[1:-1])
     return {
@@ -58,15 +61,10 @@ def cubic_knots(
     cyclic: bool,
 ) -> State:
     """The knots alone: the compiler wraps a constrained spline in ``te``, which constrains it."""
-    spent = (
-        1
-        if isinstance(constraints, str)
-        else 0
-        if constraints is None
-        else len(np.atleast_2d(constraints))
-    )
+    spent = 0 if constraints is None else len(np.atleast_2d(constraints))
     knots = None if knots is None else np.unique(knots)
     count = _inner_count(df, knots, 2 - cyclic - spent)
+    _require_values(x)
     if knots is None:
         lower, upper = _with_bounds(x, np.empty(0), lower_bound, upper_bound)
         distinct = np.unique(x[(lower <= x) & (x <= upper)])
@@ -87,21 +85,29 @@ def cubic_basis(state: State, x: Floats) -> Floats:
 
 def tensor(state: State, *bases: Floats) -> Floats:
     """Row-wise products of bases, under the state's constraints."""
-    product: Floats = patsy.te(*bases, constraints=state["constraints"])
+    if prod(prod(basis.shape[1:]) for basis in bases) > limits.DIRECT_COLUMNS:
+        raise FormulaError(f"it has more than {limits.DIRECT_COLUMNS:,} columns. Lower each df")
+    columns = (basis.astype(np.float64, copy=False) for basis in bases)
+    product: Floats = patsy.te(*columns, constraints=state["constraints"])
     return product
+
+
+def _require_values(x: Floats) -> None:
+    if not len(x):
+        raise ValueError("its argument is missing in every row")
 
 
 def _inner_count(df: int | None, knots: Any, columns_without_knots: int) -> int:
     if df is None:
         if knots is None:
-            raise ValueError("give either df or knots")
+            raise FormulaError("give either df or knots")
         return len(knots)
     least = max(columns_without_knots, 1)
     if df not in range(least, limits.DIRECT_COLUMNS + 1):
-        raise ValueError(f"df must be a whole number from {least} to {limits.DIRECT_COLUMNS:,}")
+        raise FormulaError(f"df must be a whole number from {least} to {limits.DIRECT_COLUMNS:,}")
     count = int(df) - columns_without_knots
     if knots is not None and len(knots) != count:
-        raise ValueError(f"df={df} implies {count} knots, but {len(knots)} were given")
+        raise FormulaError(f"df={df} implies {count} knots, but {len(knots)} were given")
     return count
 
 
@@ -118,6 +124,7 @@ def _with_bounds(x: Floats, knots: Floats, lower: float | None, upper: float | N
 
 def _on_present_rows(basis: Callable[[Floats], Floats], filler: float, x: Floats) -> Floats:
     absent = ~np.isfinite(x)
-    values = basis(np.where(absent, filler, x.astype(np.float64, copy=False)))
+    # The further row spares the basis an empty input.
+    values = basis(np.append(np.where(absent, filler, x.astype(np.float64)), filler))[:-1]
     values[absent] = np.nan
     return values

@@ -10,15 +10,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from linform.arrays import Floats
-from linform.data.columns import kind_of
 from linform.design import orthogonal, splines
 from linform.design.deferred import Deferred, computed
-from linform.design.functions import numbers, series
+from linform.design.functions import numbers, plain_scalar, series
 from linform.design.moments import Moments
+from linform.errors import FormulaError
 
 Options = Mapping[str, Any]
+
+_BLOCK = 2**13
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,13 @@ def _present(x: Any) -> Floats:
     return values if finite.all() else values[finite]
 
 
+def _one_column(x: Any) -> Floats:
+    values = _present(x)
+    if values.ndim > 1:
+        raise FormulaError("it takes a single column")
+    return values
+
+
 def _moments(options: Options, x: Any) -> Moments:
     return Moments.of(_present(x))
 
@@ -72,24 +82,25 @@ def _frozen(state: Any, x: Any) -> Any:
 
 
 def _statistic(compute: Callable[[Options, Moments], Any], **parameters: Any) -> Transform:
-    return Transform(parameters, _moments, compute, _frozen)
+    return Transform(parameters, lambda _, x: Moments.of(_one_column(x)), compute, _frozen)
 
 
 def _extreme(pick: Callable[[Any], Any]) -> Transform:
     """The extreme of dates is a date, so that ``(day - day.min()).dt.days`` works."""
 
     def summarise(options: Options, x: Any) -> list[Any]:
-        values = series(x).dropna() if kind_of(x) in ("date", "duration") else _present(x)
-        return [getattr(values, pick.__name__)()] if len(values) else []
+        values = series(x).dropna() if x.dtype.kind in "iuMm" else _one_column(x)
+        return [plain_scalar(getattr(values, pick.__name__)())] if len(values) else []
 
     return Transform({}, summarise, lambda options, found: pick(found or [np.nan]), _frozen)
 
 
 def _quantile(scale: float, **parameters: Any) -> Transform:
     def finish(options: Options, values: Floats) -> Any:
+        values = values if len(values) else np.array([np.nan])
         return np.quantile(values, np.divide(options.get("q", 0.5), scale)).tolist()
 
-    return Transform(parameters, lambda _, x: _present(x), finish, _frozen, lambda _: True)
+    return Transform(parameters, lambda _, x: _one_column(x), finish, _frozen, lambda _: True)
 
 
 def _standardize(options: Options, moments: Moments) -> dict[str, Any]:
@@ -114,9 +125,7 @@ def _spline(
         return options["knots"] is None and not plain_polynomial
 
     def summarise(options: Options, x: Any) -> list[Floats]:
-        values = _present(x)
-        if values.ndim > 1:
-            raise ValueError("a spline takes a single column")
+        values = _one_column(x)
         if needs_quantiles(options) or not len(values):
             return [values]
         return [np.array([values.min(), values.max()])]
@@ -134,13 +143,29 @@ def _constraints(options: Options, *bases: Any) -> Moments | int:
     if not isinstance(options["constraints"], str):
         return 0
     if options["constraints"] != "center":
-        raise ValueError("constraints must be 'center' or a matrix")
-    return Moments.of(_present(splines.tensor({"constraints": None}, *map(_floats, bases))))
+        raise FormulaError("constraints must be 'center' or a matrix")
+    product = _blockwise(splines.tensor)({"constraints": None}, *bases)
+    total, start = Moments(), 0
+    while len(block := product[start : start + _BLOCK]):
+        total, start = total + Moments.of(_present(block)), start + _BLOCK
+    return total
 
 
 def _constraint_state(options: Options, moments: Moments | int) -> dict[str, Any]:
     given = moments.mean if isinstance(moments, Moments) else options["constraints"]
     return {"constraints": None if given is None else np.atleast_2d(given).tolist()}
+
+
+def _order(options: Options, x: Any) -> list[list[Any]]:
+    return [x.dtype.categories.tolist()] if getattr(x.dtype, "ordered", False) else []
+
+
+def _in_order(state: Options, x: Any) -> Any:
+    """New rows are ranked as the fitted ones were, also when they come as plain text."""
+    if not state["levels"]:
+        return x
+    codes = pd.Index(state["levels"]).get_indexer(series(x).astype(object))
+    return pd.Series(pd.Categorical.from_codes(codes, state["levels"], ordered=True))
 
 
 _BOUNDS = {"lower_bound": None, "upper_bound": None}
@@ -156,6 +181,9 @@ TRANSFORMS: dict[str, Transform] = {
     "median": _quantile(1),
     "quantile": _quantile(1, q=0.5),
     "percentile": _quantile(100, q=50),
+    "ordered": Transform(
+        {}, _order, lambda _, found: {"levels": max(found, key=len, default=[])}, _in_order
+    ),
     "center": Transform({}, _moments, _standardize, _blockwise(_rescale)),
     "standardize": Transform(
         {"center": True, "rescale": True, "ddof": 0}, _moments, _standardize, _blockwise(_rescale)
@@ -179,3 +207,5 @@ TRANSFORMS: dict[str, Transform] = {
 }
 #: The transforms that take any number of data arguments.
 VARIADIC = frozenset({"poly", "te"})
+#: The transforms whose result is the state itself, the same for every row.
+STATISTICS = frozenset(name for name, transform in TRANSFORMS.items() if transform.apply is _frozen)
