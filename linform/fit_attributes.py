@@ -1,6 +1,7 @@
 """The numbers that a ``Fit`` offers as attributes."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -319,7 +320,7 @@ class FitAttributes:
         >>> lf.ols("price ~ size", houses).fit("gd").solution.converged
         True
         """
-        return self._estimate.solution
+        return deepcopy(self._estimate.solution)
 
     @property
     def cov_type(self) -> str:

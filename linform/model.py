@@ -96,8 +96,9 @@ class Model:
     __slots__ = ("_problem", "_rows")
 
     def __init__(self, rows: Observations) -> None:
+        design = rows.design
         self._rows = rows
-        self._problem = Problem(rows, rows.design.names, rows.design.intercept)
+        self._problem = Problem(rows, design.names, design.intercept, design.widest)
 
     def fit(
         self,

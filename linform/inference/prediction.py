@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from linform.arrays import Floats
+from linform.data.opening import open_source
 from linform.design.learning import new_rows
 from linform.design.observations import Observations
 from linform.design.parts import TablePart
@@ -19,9 +20,9 @@ from linform.linalg.blocks import Block
 
 
 def resid(estimate: Estimate) -> Any:
-    # Only a row of zero weight can lie where the fit determines nothing.
-    doubtful = Predictor.of(estimate) if estimate.weighted else None
-    return estimate.rows.per_row(partial(_resid, residuals=estimate.residuals(), doubtful=doubtful))
+    predictor = Predictor.of(estimate) if estimate.weighted else None
+    compute = partial(residuals_of, residuals=estimate.residuals(), predictor=predictor)
+    return estimate.rows.per_row(compute)
 
 
 def fittedvalues(estimate: Estimate) -> Any:
@@ -37,6 +38,14 @@ def means(part: TablePart, predictor: Predictor) -> Floats:
     return part.collect(predictor.mean, predictor.mean_blocks(part))
 
 
+def residuals_of(part: TablePart, residuals: Residuals, predictor: Predictor | None) -> Floats:
+    values = part.collect(residuals.of, residuals.blocks(part))
+    # Only a row of zero weight can lie where the fit determines nothing.
+    if part.weights is not None and predictor is not None and predictor.null is not None:
+        values[np.isnan(means(part, predictor))] = np.nan
+    return values
+
+
 def weighted_new_rows(
     estimate: Estimate, new: Any, weights: Any, purpose: str, **options: Any
 ) -> tuple[Observations, float]:
@@ -44,13 +53,9 @@ def weighted_new_rows(
     if isinstance(weights, Real):
         return new_rows(estimate.design, new, **options), _common_weight(weights)
     if weights is None and estimate.weights is not None:
-        from linform.data.opening import open_source
-        from linform.data.source import Source
-
-        new = new if isinstance(new, Source) else open_source(new)
-        weights = estimate.weights
+        new, weights = open_source(new), estimate.weights
         if weights not in new.columns:
-            column = "" if weights == "<weights>" else f"add the column {weights!r} or "
+            column = "" if weights.startswith("<weights") else f"add the column {weights!r} or "
             raise DataError(
                 f"The fit is weighted, so {purpose} needs the new rows' weights: {column}pass "
                 "weights= (a column name, a Series, an array, or one number for all rows)."
@@ -191,13 +196,6 @@ class Prediction:
     def _moment(self, number: int) -> Floats:
         compute = partial(self._intervals.moment, number=number)
         return np.array(self._rows.per_row(compute, pad=self._pad))
-
-
-def _resid(part: TablePart, residuals: Residuals, doubtful: Predictor | None) -> Floats:
-    values = part.collect(residuals.of, residuals.blocks(part))
-    if doubtful is not None and doubtful.null is not None:
-        values[np.isnan(means(part, doubtful))] = np.nan
-    return values
 
 
 def _predictions(part: TablePart, predictor: Predictor) -> Floats:

@@ -38,6 +38,8 @@ class Covariance:
         The degrees of freedom of t, and of the denominator of F.
     undefined
         k by p: directions of unit length whose variance is unknown.
+    principal
+        Orthogonal axes and the meat on them, where ``meat`` loses digits in its small directions.
     """
 
     kind: str
@@ -47,6 +49,14 @@ class Covariance:
     use_t: bool
     undefined: Floats | None = None
     notes: tuple[LinformWarning, ...] = ()
+    principal: tuple[Floats, Floats] | None = None
+
+    def on_best_axes(self, directions: Floats) -> tuple[Floats, Floats]:
+        """The directions and the meat, on the axes where the meat has most digits."""
+        if self.principal is not None:
+            return directions @ self.principal[0], self.principal[1]
+        assert self.meat is not None
+        return directions, self.meat
 
 
 def standard_errors(estimate: Estimate, covariance: Covariance) -> Floats:
@@ -69,9 +79,10 @@ def errors_along(estimate: Estimate, covariance: Covariance, directions: Floats)
     if covariance.meat is None:
         errors: Floats = row_norms(directions) * estimate.scale**0.5
         return errors
-    variances = np.einsum("ij,ij->i", directions @ covariance.meat, directions)
+    turned, meat = covariance.on_best_axes(directions)
+    variances = np.einsum("ij,ij->i", turned @ meat, turned)
     # Two-way clustering can give a variance that is negative by more than rounding.
-    bulk = np.square(directions) @ np.abs(covariance.meat.diagonal())
+    bulk = np.square(turned) @ np.abs(meat.diagonal())
     unknown = is_undefined(covariance, directions) | (variances < -NEGLIGIBLE * bulk)
     return np.where(unknown, np.nan, np.sqrt(np.maximum(variances, 0)))
 
@@ -83,7 +94,8 @@ def covariance_along(estimate: Estimate, covariance: Covariance, directions: Flo
     if covariance.meat is None:
         plain: Floats = estimate.scale * (directions @ directions.T)
         return plain
-    half = directions @ covariance.meat @ directions.T / 2
+    turned, meat = covariance.on_best_axes(directions)
+    half = turned @ meat @ turned.T / 2
     matrix: Floats = half + half.T
     unknown = is_undefined(covariance, directions)
     matrix[unknown] = matrix[:, unknown] = np.nan

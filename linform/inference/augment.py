@@ -1,0 +1,121 @@
+"""The data, with what a fit says of each row."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from linform.arrays import Floats, Mask
+from linform.data.columns import as_floats, kind_of
+from linform.design.observations import Observations
+from linform.design.parts import TablePart
+from linform.inference.estimate import Estimate, Residuals
+from linform.inference.influence import RowInfluence
+from linform.inference.prediction import Intervals, means, residuals_of, rows_and_intervals
+from linform.inference.predictor import Predictor
+from linform.inference.uncertainty import NEGLIGIBLE, Covariance, critical_value
+
+_ALPHA = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class _Extent:
+    """Where some rows lie: the range of each ordered column, and the largest leverage."""
+
+    ranges: dict[str, tuple[float, float]]
+    leverage: float
+
+    def __add__(self, other: "_Extent") -> "_Extent":
+        ranges = self.ranges | other.ranges
+        for name in self.ranges.keys() & other.ranges.keys():
+            ends = (*self.ranges[name], *other.ranges[name])
+            ranges[name] = min(ends), max(ends)
+        return _Extent(ranges, max(self.leverage, other.leverage))
+
+    def excludes(self, part: TablePart, predictor: Predictor) -> Mask:
+        outside = _leverages(part, predictor) > self.leverage * (1 + NEGLIGIBLE)
+        for name, (low, high) in self.ranges.items():
+            if (values := _ordered(part, name)) is not None:
+                outside |= (values < low) | (values > high)
+        return outside
+
+
+def augment(
+    estimate: Estimate, covariance: Covariance, new: Any, weights: Any = None, unseen: str = "raise"
+) -> Any:
+    rows, intervals = rows_and_intervals(estimate, covariance, new, weights, unseen)
+    predictor = intervals.predictor
+    if new is None:
+        fitted_columns = partial(
+            _fitted_columns,
+            predictor=predictor,
+            residuals=estimate.residuals(),
+            influence=RowInfluence.of(estimate),
+        )
+        return _joined(rows, rows.per_row(fitted_columns, pad=True))
+    measure = partial(_extent, predictor=predictor, names=estimate.design.columns)
+    new_columns = partial(
+        _new_columns,
+        intervals=intervals,
+        critical=critical_value(_ALPHA, covariance),
+        extent=estimate.rows.reduce(measure),
+    )
+    columns = rows.per_row(new_columns, pad=True)
+    return _joined(rows, columns.assign(extrapolation=columns["extrapolation"] == 1))
+
+
+def _joined(rows: Observations, columns: Any) -> Any:
+    data = rows.source.frame()
+    added = {}
+    for name in columns.columns:
+        free = name
+        while free in data.columns:
+            free += "_"
+        added[free] = columns[name]
+    return data.assign(**added)
+
+
+def _fitted_columns(
+    part: TablePart, predictor: Predictor, residuals: Residuals, influence: RowInfluence
+) -> dict[str, Floats]:
+    leverage, cooks_d = influence.collect(part, ["hat_diag", "cooks_d"])
+    return {
+        "fitted": means(part, predictor),
+        "resid": residuals_of(part, residuals, predictor),
+        "leverage": leverage,
+        "cooks_d": cooks_d,
+    }
+
+
+def _new_columns(
+    part: TablePart, intervals: Intervals, critical: float, extent: _Extent
+) -> dict[str, Floats]:
+    columns = intervals.columns(part, critical)
+    fitted = columns.pop("mean")
+    outside = extent.excludes(part, intervals.predictor) | np.isnan(fitted)
+    return {"fitted": fitted, **columns, "extrapolation": outside.astype(np.float64)}
+
+
+def _extent(part: TablePart, predictor: Predictor, names: list[str]) -> _Extent:
+    counts = slice(None) if part.weights is None else part.weights > 0
+    ranges = {}
+    for name in names:
+        if (values := _ordered(part, name)) is not None:
+            present = values[counts][~np.isnan(values[counts])]
+            if len(present):
+                ranges[name] = float(present.min()), float(present.max())
+    return _Extent(ranges, float(_leverages(part, predictor)[counts].max(initial=0)))
+
+
+def _ordered(part: TablePart, name: str) -> Floats | None:
+    """A column's values, if it has an order and one value to a row."""
+    values = part.column(name)
+    return as_floats(values) if kind_of(values) != "label" and values.ndim == 1 else None
+
+
+def _leverages(part: TablePart, predictor: Predictor) -> Floats:
+    """As at a weight of 1, so that they measure only where a row lies."""
+    assert predictor.inverse is not None
+    matrix = predictor.inverse @ predictor.inverse.T
+    return part.collect(lambda block: block.quadratic(matrix), predictor.blocks(part))
