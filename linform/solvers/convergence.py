@@ -1,0 +1,148 @@
+"""How far an iterate is from the answer, and what to say when a run ends short of it."""
+
+from math import inf
+from typing import Protocol
+
+import numpy as np
+
+from linform.arrays import EPS
+from linform.errors import ConvergenceError, ConvergenceWarning, counted
+from linform.linalg.factorization import Factorization
+from linform.solvers.problem import Problem
+from linform.solvers.systems import Point
+
+#: The error that a finished run may have, relative to max(|coefficient|, standard error).
+PROMISED_ERROR = 1e-6
+#: The error that a run aims at by default.
+DEFAULT_TOL = 1e-8
+
+# A near-perfect fit is measured as if its residual SD were this share of the fitted values' norm.
+_LEAST_NOISE = 1e-7
+# A run aims at the digits of a coefficient itself down to this share of its standard error.
+_SMALLEST_T = 1e-2
+# With larger t-values only, the aim stays well inside what valid standard errors need.
+_LARGEST_T = 1e5
+
+
+def noise_level(factorization: Factorization, nobs: int) -> float:
+    """The residual SD, kept above what float64 can resolve."""
+    spread = (factorization.ssr / max(nobs - factorization.rank, 1)) ** 0.5
+    fitted = float(np.linalg.norm(factorization.working_r @ factorization.working))
+    return max(spread, _LEAST_NOISE * fitted)
+
+
+class _Yardstick(Protocol):
+    aim: float
+
+    def error(self, point: Point) -> float: ...
+
+
+class _Bound:
+    """Coefficient j is off by at most its unit standard error times ‖R(w − w*)‖."""
+
+    def __init__(self, problem: Problem, tol: float) -> None:
+        self.factorization = factorization = problem.factorization
+        units = factorization.unit_errors
+        sizes = np.abs(factorization.coef[units > 0]) / units[units > 0]
+        # An all-zero response has no size of its own.
+        noise = noise_level(factorization, problem.rows.nobs) or problem.total_weight**0.5 * EPS
+        smallest = float(sizes.min(initial=inf))
+        self.size = max(smallest, noise) if len(sizes) else noise
+        self.aim = tol * min(max(smallest, _SMALLEST_T * noise), _LARGEST_T * noise) / self.size
+
+    def error(self, point: Point) -> float:
+        if point.excess is not None:
+            return float(point.excess**0.5 / self.size)
+        gap = self.factorization.working_r @ (point.working - self.factorization.working)
+        return float(np.linalg.norm(gap)) / self.size
+
+
+class _Change:
+    """With no factor, the error is estimated by how far a much tighter solve moved the answer.
+
+    That is the error of the earlier iterate, so the later one has digits to spare.
+    """
+
+    def __init__(self, problem: Problem, tol: float) -> None:
+        self.problem = problem
+        self.aim = max(tol, PROMISED_ERROR) if tol else 0.0
+        self.previous: Point | None = None
+        matrix, norms = problem.basis.matrix, problem.system.norms
+        # As if the columns were orthogonal, which understates the standard errors.
+        self.units = np.sqrt((matrix * matrix) @ np.where(norms > 0, norms, inf) ** -2.0)
+
+    def error(self, point: Point) -> float:
+        previous, self.previous = self.previous, point
+        if previous is None:
+            return inf
+        problem = self.problem
+        fitted = float(np.linalg.norm(point.working * problem.system.norms))
+        noise = max((point.ssr / problem.rows.nobs) ** 0.5, _LEAST_NOISE * fitted)
+        sizes = np.maximum(np.abs(problem.basis.to_user(point.working)), noise * self.units)
+        change = np.abs(problem.basis.matrix @ (point.working - previous.working))
+        return float((change[sizes > 0] / sizes[sizes > 0]).max(initial=0))
+
+
+class Gauge:
+    """Judges the iterates of one run against the tolerance ``tol``."""
+
+    def __init__(self, problem: Problem, tol: float) -> None:
+        self.error = inf
+        self.allowed = max(tol, PROMISED_ERROR)
+        self._problem = problem
+        self._yardstick: _Yardstick = (_Change if problem.is_wide else _Bound)(problem, tol)
+        self._milestone = 1e-9
+
+    def measure(self, point: Point) -> bool:
+        """Update ``error``, and say whether the run may stop."""
+        self.error = self._yardstick.error(point)
+        return self.error <= self._yardstick.aim
+
+    def watch(self, point: Point) -> bool:
+        """``measure`` at every step if that is free, else once the slope fell a hundredfold."""
+        if point.excess is None:
+            slope = self.slope(point)
+            if slope > self._milestone:
+                return False
+            self._milestone = max(slope / 100, 10 * EPS)
+        return self.measure(point)
+
+    def slope(self, point: Point) -> float:
+        """The gradient on unit columns, relative to the values whose rounding limits it."""
+        norms = self._problem.system.norms
+        size = point.ssr**0.5 + np.linalg.norm(point.working * norms)
+        gradient = np.linalg.norm(point.downhill / np.where(norms > 0, norms, 1))
+        return float(gradient / size) if size else 0.0
+
+    def verdict(
+        self, point: Point, solver: str, n_iter: int, cut_by: str | None, remedy: str
+    ) -> tuple[ConvergenceWarning, ...]:
+        """Nothing if the run converged, a warning if the caller cut it short, else an error."""
+        if not self._problem.is_wide:
+            self.measure(point)
+        if self.error <= self.allowed:
+            return ()
+        bound = f"up to {self.error:.1e} of their size" if self.error < inf else "any amount"
+        return shortfall(solver, n_iter, f"the coefficients may be off by {bound}", cut_by, remedy)
+
+
+def shortfall(
+    solver: str, n_iter: int, state: str, cut_by: str | None, remedy: str
+) -> tuple[ConvergenceWarning]:
+    """Report a run that did not converge. Only one that the caller cut short comes back."""
+    made = counted(n_iter, "iteration")
+    if cut_by is None:
+        raise ConvergenceError(f"{solver} cannot reach the answer: after {made} {state}. {remedy}")
+    change = "Raise" if cut_by == "max_iter" else "Lower"
+    message = (
+        f"{solver} was stopped by {cut_by} after {made}, before it converged: {state}. "
+        f"{change} {cut_by} or leave it out."
+    )
+    return (ConvergenceWarning(message),)
+
+
+def direct_remedy(problem: Problem) -> str:
+    """What to do about columns too close to dependent for an iterative solver."""
+    if problem.is_wide:
+        return "The columns are too close to dependent: leave out overlapping terms or high powers."
+    return 'The columns are too close to dependent for it: use method="qr".'

@@ -1,0 +1,123 @@
+"""LSMR, for designs too wide to factor."""
+
+from dataclasses import dataclass, replace
+from itertools import count
+from math import hypot, inf
+from typing import Any
+
+import numpy as np
+
+from linform.arrays import Floats
+from linform.progress import track
+from linform.solvers.convergence import DEFAULT_TOL, Gauge, direct_remedy
+from linform.solvers.problem import Problem
+from linform.solvers.settings import check_count, check_number
+from linform.solvers.solution import Solution
+from linform.solvers.trace import Trace
+
+# Each round solves for a correction, from the true residuals, to this backward error.
+_ROUNDS = (1e-11, 1e-13, 1e-15)
+_MOST_STEPS = 10_000
+
+
+@dataclass(frozen=True)
+class LSMR:
+    """SciPy's LSMR on the design as an operator, with the columns centred and scaled.
+
+    It needs no p×p matrix, so it takes designs past the direct solvers' column limit. There
+    it gives coefficients and predictions, but no rank and no standard errors. A run gives six
+    digits or raises ``ConvergenceError``, unless ``max_iter`` cut it short.
+
+    Parameters
+    ----------
+    max_iter : int, optional
+        Stop after this many iterations.
+    tol : float
+        Stop when each coefficient's relative error is below this.
+
+    Examples
+    --------
+    >>> lf.ols("price ~ size + bedrooms", houses).fit(lf.LSMR()).params.round(2).tolist()
+    [89597.91, 139.21, -8738.02]
+    """
+
+    max_iter: int | None = None
+    tol: float = DEFAULT_TOL
+
+    def __post_init__(self) -> None:
+        check_count("max_iter", self.max_iter, 0)
+        check_number("tol", self.tol, none=False)
+
+    def solve(self, problem: Problem) -> Solution:
+        """Solve, and then correct the answer until its error is small enough."""
+        from scipy.sparse.linalg import lsmr
+
+        system, gauge, trace = problem.system, Gauge(problem, self.tol), Trace(problem)
+        operator, target = system.operator(), system.target
+        scales = 1 / np.where(system.norms > 0, system.norms, inf)
+        limit = _MOST_STEPS if self.max_iter is None else self.max_iter
+        point = system.at(np.zeros(problem.n_columns))
+        trace.add(point.working, point.ssr)
+        for accuracy in _ROUNDS:
+            if trace.n_iter >= limit:
+                break
+            residuals = target - operator @ point.working
+            watched = _Watched(operator, scales)
+            change, _, made, *_ = lsmr(
+                watched, residuals, 0, accuracy, accuracy, conlim=0, maxiter=limit - trace.n_iter
+            )
+            point = system.at(point.working + scales * change)
+            trace.ssrs += [system.floor + square for square in watched.squares(residuals, made - 1)]
+            trace.ssrs += [point.ssr] * bool(made)
+            # An unfinished round moves the answer too little to say anything of its error.
+            if trace.n_iter < limit and gauge.measure(point):
+                break
+        cut_by = "max_iter" if trace.n_iter == self.max_iter else None
+        notes = gauge.verdict(point, "LSMR", trace.n_iter, cut_by, direct_remedy(problem))
+        return replace(trace.solution(point.working, notes), path=None, path_steps=None)
+
+
+class _Watched:
+    """The operator on unit columns. SciPy's LSMR has no callback, so this one counts the
+    iterations for the progress bar, and notes the bidiagonal matrix that they build."""
+
+    dtype = np.dtype(float)
+
+    def __init__(self, operator: Any, scales: Floats) -> None:
+        self.shape = operator.shape
+        self._operator, self._scales = operator, scales
+        self._latest = np.zeros(len(scales))
+        self._bidiagonal: list[tuple[float, float]] = []
+        self._ticks = track(count(), "LSMR")
+
+    def matvec(self, vector: Floats) -> Floats:
+        next(self._ticks)
+        self._latest = vector.copy()
+        product: Floats = self._operator.matvec(self._scales * vector)
+        return product
+
+    def rmatvec(self, values: Floats) -> Floats:
+        product: Floats = self._scales * self._operator.rmatvec(values)
+        beta = float(self._latest @ product)
+        self._bidiagonal.append((float(np.linalg.norm(product - beta * self._latest)), beta))
+        return product
+
+    def squares(self, start: Floats, steps: int) -> list[float]:
+        """The squared residual norm after each of the first steps.
+
+        An LSMR iterate is the mean of the LSQR iterates so far, weighted by 1/‖gradient‖².
+        """
+        squares: list[float] = []
+        if steps <= 0:
+            return squares
+        residual, diagonal = float(np.linalg.norm(start)), self._bidiagonal[0][0]
+        gradient, lag = residual * diagonal, 0.0
+        for alpha, beta in self._bidiagonal[1 : steps + 1]:
+            pivot = hypot(diagonal, beta)
+            gain, residual = residual * diagonal / pivot, residual * beta / pivot
+            diagonal *= alpha / pivot
+            lsqr_gradient = abs(residual) * diagonal
+            share = lsqr_gradient / (hypot(gradient, lsqr_gradient) or 1.0)
+            gradient, lag = gradient * share, share**4 * (lag + gain**2)
+            squares.append(residual**2 + lag)
+        return squares

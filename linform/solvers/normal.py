@@ -1,0 +1,66 @@
+"""The normal equations."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from linform.arrays import EPS
+from linform.errors import LinformError, listing
+from linform.linalg.factorization import row_norms
+from linform.linalg.refinement import PROMISED_ERROR
+from linform.solvers.convergence import noise_level
+from linform.solvers.problem import Problem
+from linform.solvers.solution import Solution
+
+_REMEDY = 'Use method="qr", or method="pinv" for the minimum-norm solution.'
+
+
+@dataclass(frozen=True)
+class NormalEquations:
+    """Solve XᵀXθ = Xᵀy by Cholesky's method, on the centred columns.
+
+    Forming XᵀX squares the condition number. Where XᵀX is singular to working precision, or
+    the answer would have fewer than nine digits, this solver refuses.
+
+    Examples
+    --------
+    >>> lf.ols("price ~ size + bedrooms", houses).fit("normal").params.round(2).tolist()
+    [89597.91, 139.21, -8738.02]
+    >>> lf.ols("price ~ size + I(2 * size)", houses).fit(lf.NormalEquations())
+    Traceback (most recent call last):
+    linform.errors.LinformError: XᵀX is singular...
+    """
+
+    def solve(self, problem: Problem) -> Solution:
+        """Solve, and refuse an answer that rounding has spoilt."""
+        factorization = problem.factorization
+        if len(factorization.dependent):
+            names = listing(problem.names[column] for column in factorization.dependent)
+            raise LinformError(
+                "XᵀX is singular, so the normal equations have no single solution: earlier "
+                f"columns determine {names}. {_REMEDY}"
+            )
+        gram = problem.rows.layout.coding.pull_back(problem.rows.gram)
+        _, working, failed = lapack.dposv(gram[:-1, :-1], gram[:-1, -1])
+        # The largest variance inflation is a lower bound on the scaled condition number of XᵀX.
+        inflation = (row_norms(problem.triangular()[0].T) * factorization.unit_errors) ** 2
+        if not failed and inflation.max() * EPS < 1:
+            solution = Solution(problem.basis.to_user(working), working=working)
+            if _is_accurate(problem, solution):
+                return solution
+        raise LinformError(
+            "XᵀX is too ill-conditioned for the normal equations: "
+            f"{problem.names[int(inflation.argmax())]} is nearly a combination of other columns. "
+            f"{_REMEDY}"
+        )
+
+
+def _is_accurate(problem: Problem, solution: Solution) -> bool:
+    factorization = problem.factorization
+    errors = factorization.unit_errors * noise_level(factorization, problem.rows.nobs)
+    allowed = PROMISED_ERROR * np.maximum(np.abs(factorization.coef), errors)
+    # In a near-perfect fit, the rounding of Xᵀy alone moves a zero coefficient by this much.
+    fitted = np.linalg.norm(factorization.working_r @ factorization.working)
+    allowed += 1000 * EPS * fitted * factorization.unit_errors
+    return bool((np.abs(solution.coef - factorization.coef) <= allowed).all())

@@ -1,0 +1,27 @@
+"""The default solver."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from linform.solvers.problem import Problem
+from linform.solvers.solution import Solution
+
+
+@dataclass(frozen=True)
+class QR:
+    """Least squares by a QR factorisation, refined as far as its error estimate asks.
+
+    A column that depends on earlier ones is left out and gets NaN, as in R.
+
+    Examples
+    --------
+    >>> lf.ols("price ~ size + bedrooms", houses).fit(lf.QR()).params.round(2).tolist()
+    [89597.91, 139.21, -8738.02]
+    """
+
+    def solve(self, problem: Problem) -> Solution:
+        """Read the solution off the factorisation."""
+        factorization = problem.factorization
+        coef = np.where(factorization.kept, factorization.coef, np.nan)
+        return Solution(coef, working=factorization.working, exact=True)

@@ -1,0 +1,100 @@
+"""Ridge regression, with generalised cross-validation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular, svd
+
+from linform.arrays import EPS, Floats
+from linform.solvers.problem import Problem
+from linform.solvers.scaling import scaling_of
+from linform.solvers.settings import check_number
+from linform.solvers.solution import Solution
+
+# The search for alpha goes this far past the squared singular values, in powers of ten.
+_MARGIN = 6
+_GRID_POINTS = 200
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """Minimise SSR + alpha·‖slopes of the standardised columns‖².
+
+    Columns are standardised by their sample SD, and the intercept is free. There may be more
+    columns than rows. The fit has no standard errors, since the estimates are biased.
+
+    Parameters
+    ----------
+    alpha : float, optional
+        The penalty. With none, generalised cross-validation picks it, and
+        ``fit.solution.alpha`` holds the choice.
+
+    Examples
+    --------
+    >>> model = lf.ols("price ~ size + bedrooms", houses)
+    >>> model.fit(lf.Ridge(alpha=10)).params.round(1).tolist()
+    [99811.0, 103.3, 10722.1]
+    >>> round(model.fit("ridge").solution.alpha, 1)
+    0.7
+    """
+
+    alpha: float | None = None
+
+    def __post_init__(self) -> None:
+        check_number("alpha", self.alpha)
+
+    def solve(self, problem: Problem) -> Solution:
+        """Shrink along the singular vectors of the standardised triangular factor."""
+        factorization, basis = problem.factorization, problem.basis
+        scaling = scaling_of(problem, "standard")
+        # Below the intercept's row, the factor is that of the centred columns.
+        free = int(problem.intercept)
+        rows = np.flatnonzero(factorization.kept)[free:]
+        columns = np.flatnonzero(~scaling.flat)[free:]
+        r = factorization.working_r
+        effects = r @ factorization.working
+        left, values, right = _svd((r[rows] @ basis.inverse)[:, columns] / scaling.scales[columns])
+        rotated, squares = effects[rows] @ left, values**2
+        if self.alpha is None:
+            spare = problem.rows.nobs - factorization.rank
+            alpha = _by_gcv(squares, rotated, factorization.ssr, spare)
+        else:
+            alpha = float(self.alpha)
+
+        if not len(factorization.dependent) and alpha <= squares.min(initial=np.inf):
+            # A slight shrinkage is taken off the least-squares fit, which keeps all its digits.
+            lost = np.zeros(problem.n_columns)
+            lost[rows] = left @ (rotated * alpha / (squares + alpha))
+            coef = factorization.coef - factorization.root @ lost
+            working = factorization.working - solve_triangular(r, lost)
+        else:
+            coef = np.zeros(problem.n_columns)
+            coef[columns] = (rotated * values / (squares + alpha)) @ right / scaling.scales[columns]
+            working = basis.to_working(coef)
+            if problem.intercept:
+                working[0] = (effects[0] - r[0, 1:] @ working[1:]) / r[0, 0]
+                coef[0] = basis.to_user(working)[0]
+        return Solution(
+            coef, working=working, has_inference=False, predicts_everywhere=True, alpha=alpha
+        )
+
+
+def _svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
+    if not matrix.size:
+        return np.empty((len(matrix), 0)), np.empty(0), np.empty((0, matrix.shape[1]))
+    left, values, right = svd(matrix, full_matrices=False)
+    return left, np.maximum(values, EPS**2 * values[0]), right
+
+
+def _by_gcv(squares: Floats, rotated: Floats, least_ssr: float, spare_rows: int) -> float:
+    """The alpha that minimises SSR / (N − effective parameters)², on ever finer grids."""
+    if not len(squares):
+        return 0.0
+    low, high = np.log10(squares[-1]) - _MARGIN, np.log10(squares[0]) + _MARGIN
+    for _ in range(3):
+        grid = np.linspace(low, high, _GRID_POINTS)
+        lost = 1 / (1 + squares / 10 ** grid[:, None])
+        scores = (least_ssr + lost**2 @ rotated**2) / (spare_rows + lost.sum(axis=1)) ** 2
+        best = int(scores.argmin())
+        low, high = grid[max(best - 1, 0)], grid[min(best + 1, _GRID_POINTS - 1)]
+    return float(10 ** grid[best])

@@ -1,0 +1,27 @@
+"""Checks on the solvers' settings, made when a solver is created."""
+
+from math import isfinite
+from numbers import Integral, Real
+
+from linform.errors import LinformError
+
+
+def check_number(name: str, value: object, *, zero: bool = True, none: bool = True) -> None:
+    """Refuse all but a finite positive number and, where allowed, zero and None."""
+    if value is None and none:
+        return
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    number = float(value) if is_number and isinstance(value, Real) else -1.0
+    if not isfinite(number) or number < 0 or (number == 0 and not zero):
+        wanted = "a number of 0 or more" if zero else "a positive number"
+        raise LinformError(f"{name} must be {wanted}{', or None' * none}, not {value!r}.")
+
+
+def check_count(name: str, value: object, least: int) -> None:
+    """Refuse all but None and a whole number from ``least`` up."""
+    if value is None:
+        return
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise LinformError(
+            f"{name} must be a whole number of {least} or more, or None, not {value!r}."
+        )

@@ -1,0 +1,159 @@
+"""The problem in the working basis, as ‖Aw − b‖² + a constant.
+
+A is the triangular factor or the rows themselves. An iterative solver makes the same steps
+on either, at O(p²) on the first and at one pass on the second.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from linform.arrays import Floats
+from linform.linalg.blocks import Block
+from linform.linalg.factorization import Factorization, row_norms
+from linform.linalg.rows import Part, Rows
+from linform.solvers.columns import column_totals
+
+
+class Point(NamedTuple):
+    """Working coefficients, their SSR, and the way downhill: Aᵀ(b − Aw)."""
+
+    working: Floats
+    ssr: float
+    downhill: Floats
+    #: The SSR above the least, where the system knows it for free.
+    excess: float | None = None
+
+
+class System(Protocol):
+    @property
+    def norms(self) -> Floats:
+        """Of A's columns."""
+
+    @property
+    def floor(self) -> float:
+        """The constant."""
+
+    @property
+    def target(self) -> Floats:
+        """b."""
+
+    def operator(self) -> Any:
+        """A, as a SciPy ``LinearOperator``."""
+
+    def at(self, working: Floats) -> Point: ...
+
+    def curvature(self, direction: Floats) -> tuple[float, Floats]:
+        """‖Ad‖² and AᵀAd."""
+
+
+class FactorSystem:
+    """A is the triangular factor."""
+
+    def __init__(self, factorization: Factorization) -> None:
+        self.r = factorization.working_r
+        self.norms = row_norms(self.r.T)
+        self.floor = factorization.ssr
+        # The effects themselves carry the response's offset, and its rounding.
+        self.target = self.r @ factorization.working
+
+    def operator(self) -> Any:
+        from scipy.sparse.linalg import aslinearoperator
+
+        return aslinearoperator(self.r)
+
+    def at(self, working: Floats) -> Point:
+        gap = self.target - self.r @ working
+        excess = float(gap @ gap)
+        return Point(working, self.floor + excess, gap @ self.r, excess)
+
+    def curvature(self, direction: Floats) -> tuple[float, Floats]:
+        image = self.r @ direction
+        return float(image @ image), image @ self.r
+
+
+@dataclass(frozen=True, eq=False)
+class RowSystem:
+    """A is the working columns, each row times the root of its weight."""
+
+    rows: Rows
+    floor: float = 0.0
+
+    @cached_property
+    def norms(self) -> Floats:
+        norms: Floats = np.sqrt(column_totals(self.rows, self.rows.layout.coding.matrix).squares)
+        return norms[:-1]
+
+    @property
+    def target(self) -> Floats:
+        return response_of(self.rows, 0.0)
+
+    def operator(self) -> Any:
+        return operator_over(self.rows)
+
+    def at(self, working: Floats) -> Point:
+        return Point(working, *self._products(np.append(-working, 1.0)))
+
+    def curvature(self, direction: Floats) -> tuple[float, Floats]:
+        return self._products(np.append(direction, 0.0))
+
+    def _products(self, combination: Floats) -> tuple[float, Floats]:
+        coding = self.rows.layout.coding
+        totals = self.rows.reduce(partial(_square_and_products, coef=coding @ combination))
+        return float(totals[-1]), coding.transposed_times(totals[:-1])[:-1]
+
+
+def operator_over(rows: Rows) -> Any:
+    """The weighted working columns as a ``LinearOperator``."""
+    from scipy.sparse.linalg import LinearOperator
+
+    layout = rows.layout
+
+    def times(working: Floats) -> Floats:
+        return _combined(rows, layout.coding @ np.append(working, 0.0))
+
+    def transposed_times(values: Floats) -> Floats:
+        products = partial(_products, values=np.ravel(values), n_features=layout.n_features)
+        return layout.coding.transposed_times(rows.reduce(products))[:-1]
+
+    return LinearOperator((len(rows), layout.n_columns), times, transposed_times, dtype=float)
+
+
+def response_of(rows: Rows, offset: float) -> Floats:
+    """The weighted working response, with ``offset`` added to it first."""
+    coef = np.zeros(rows.layout.n_features)
+    coef[rows.layout.ones], coef[-1] = offset, 1.0
+    return _combined(rows, coef)
+
+
+def _combined(rows: Rows, coef: Floats) -> Floats:
+    return np.concatenate(rows.reduce(partial(_combinations, coef=coef)))
+
+
+def _combinations(part: Part, coef: Floats) -> list[Floats]:
+    return [_root_weighted(block, block.times(coef)) for block in part.blocks()]
+
+
+def _products(part: Part, values: Floats, n_features: int) -> Floats:
+    own = values[part.start : part.start + len(part)]
+    total = np.zeros(n_features)
+    for block in part.blocks():
+        block.add_products(total, _root_weighted(block, own[block.rows]))
+    return total
+
+
+def _square_and_products(part: Part, coef: Floats) -> Floats:
+    """A combination's products with every feature, and then with itself."""
+    total = np.zeros(len(coef) + 1)
+    for block in part.blocks():
+        values = block.times(coef)
+        weighted = block.weigh(values)
+        block.add_products(total[:-1], weighted)
+        total[-1] += weighted @ values
+    return total
+
+
+def _root_weighted(block: Block, values: Floats) -> Floats:
+    return values if block.weights is None else values * np.sqrt(block.weights)
