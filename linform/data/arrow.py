@@ -24,8 +24,8 @@ class ArrowSource(MemorySource):
 
     def _freeze(self, names: Sequence[str]) -> None:
         notes, table = self._notes, self._data
-        stored = bool(notes.index_fields)
-        self._index = notes.stored_index(table) if stored else notes.range_index(len(table))
+        index = notes.stored_index(table) if notes.index_fields else notes.noted_range(len(table))
+        self._index = pd.RangeIndex(len(table)) if index is None else index
 
     def _read(self, names: Sequence[str]) -> dict[str, Values]:
         return {name: from_arrow(self._data.column(name), self._index, name) for name in names}

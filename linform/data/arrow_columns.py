@@ -30,6 +30,8 @@ def from_arrow(column: Any, index: pd.Index, name: Hashable) -> Values:
         column = column.cast(pa.float64())
     elif types.is_string_view(kind):
         column = column.cast(pa.large_string())
+    elif types.is_dictionary(kind) and types.is_unsigned_integer(kind.index_type):
+        column = column.cast(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
     whole = types.is_integer(kind) or types.is_boolean(kind)
     if types.is_floating(column.type) or (whole and not column.null_count):
         return column.to_numpy()
@@ -56,17 +58,16 @@ class PandasNotes:
         noted = self.columns.get(name, {})
         return noted.get("pandas_type") == "unicode" or "str" in noted.get("numpy_type", "")
 
-    def stored_index(self, columns: Any) -> pd.Index:
-        levels = [columns[name].to_pandas() for name in self.index_fields]
+    def stored_index(self, table: Any) -> pd.Index:
+        levels = [table.column(name).to_pandas() for name in self.index_fields]
         names = [self.columns[name]["name"] for name in self.index_fields]
         if len(levels) == 1:
             return pd.Index(levels[0]).rename(names[0])
         return pd.MultiIndex.from_arrays(levels, names=names)
 
-    def range_index(self, rows: int) -> pd.RangeIndex:
-        """The recorded range if it still fits the rows, else their numbers."""
-        if noted := self._range:
-            index = pd.RangeIndex(noted["start"], noted["stop"], noted["step"], name=noted["name"])
-            if len(index) == rows:
-                return index
-        return pd.RangeIndex(rows)
+    def noted_range(self, rows: int) -> pd.RangeIndex | None:
+        """The recorded range index, if it still fits the rows."""
+        if not (noted := self._range):
+            return None
+        index = pd.RangeIndex(noted["start"], noted["stop"], noted["step"], name=noted["name"])
+        return index if len(index) == rows else None

@@ -142,9 +142,8 @@ def _labels_as_numbers(values: Any, name: str) -> Any:
         plain = normalize(values.astype(object))
         if kind_of(plain) != "label":
             return as_numbers(plain)
-    elif present.empty or (values.dtype == object and _is_number(present.iloc[0])):
-        if all(_is_number(cell) for cell in present):
-            return values.to_numpy(object, na_value=np.nan).astype(np.float64)
+    elif all(map(_is_number, present)):
+        return values.to_numpy(object, na_value=np.nan).astype(np.float64)
     name = name if values.name is None else f"Column {values.name!r}"
     unreadable = present[pd.to_numeric(present.astype(str), errors="coerce").isna().to_numpy()]
     example = (unreadable if len(unreadable) else present).iloc[:1]

@@ -104,8 +104,9 @@ class DaskSource(Source):
                     f"{self._frame.npartitions}. Put it in the data as a column, and name that."
                 )
             return values
-        if isinstance(values, pd.Series) and self._frame.known_divisions:
-            return dask.delayed(values.copy(), traverse=False)
+        labelled = isinstance(values, pd.Series) and values.index.nlevels == 1
+        if labelled and self._frame.known_divisions:
+            return dd.from_pandas(values[values.index.notna()], npartitions=1, sort=False)
         raise DataError(
             f"{role} cannot be matched with the rows of a Dask DataFrame, which have no fixed "
             "positions, and whose labels may repeat from one partition to the next. Give the "

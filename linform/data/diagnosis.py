@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,11 +14,16 @@ from linform.arrays import Indices
 from linform.errors import listing
 
 _SEPARATORS = {";": ";", "\t": "\\t", "|": "|", ",": ",", " ": "\\s+"}
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTH = (
+    r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    r"(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?\.?"
+)
 _TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m|z|utc|[+-]\d\d:?\d\d)?"
 _DATE = re.compile(
-    rf"(?:\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{4}}[-/]\d\d|\d{{1,2}}[- .]*{_MONTH}[- ,]*\d{{2,4}}"
-    rf"|{_MONTH}[- ]*(?:\d{{1,2}},? )?\d{{2,4}})(?:[t ,]+{_TIME})?|{_TIME}"
+    rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    rf"(?:\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{4}}[-/]\d\d|\d\d?/\d{{4}}"
+    rf"|\d{{1,2}}(?:st|nd|rd|th)?[- .]*{_MONTH}(?:[- ,]*\d{{2,4}})?"
+    rf"|{_MONTH}[- ]*(?:\d{{1,2}}(?:st|nd|rd|th)?,? )?\d{{2,4}})(?:[t ,]+{_TIME})?|{_TIME}"
 )
 _MONEY = r"(?:[a-z]{0,2}[$€£¥₹₩₽₪]|usd|eur|gbp|chf|jpy|kr\.?|zł)"
 _NUMBER = re.compile(
@@ -26,22 +31,10 @@ _NUMBER = re.compile(
     rf"(?: ?(?:%|{_MONEY}|[km]))?[-)*\"]*"
 )
 _WITH_UNIT = re.compile(r"[-+]?\d[\d,.]* ?([^\d]{1,12})")
-_PLACEHOLDERS = {
-    "",
-    "-",
-    "--",
-    "–",
-    "—",
-    "?",
-    ".",
-    "..",
-    "na",
-    "n/a",
-    "n.a.",
-    "nan",
-    "null",
-    "none",
-}
+_PLACEHOLDERS = {"", *re.split(" ", "- -- – — ? . .. ... na n/a n.a. nan null none missing")}
+_SHEET_ERROR = re.compile(r"#[a-z/0]+[!?]?|#+")
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_MOST_READ = 1000
 
 
 def why_absent(name: str, first_rows: pd.DataFrame) -> str:
@@ -49,7 +42,13 @@ def why_absent(name: str, first_rows: pd.DataFrame) -> str:
     columns = [str(label) for label in first_rows.columns]
     for column in columns:
         if fold(column) == fold(name):
-            difference = "letter case" if column.casefold() == name.casefold() else "padding"
+            difference = (
+                "letter case"
+                if column.casefold() == name.casefold()
+                else "padding"
+                if column.strip().casefold() == name.casefold()
+                else "quotes, spaces or characters that do not show"
+            )
             return (
                 f"The data has {column!r}, which differs in {difference}. Use that spelling, or "
                 "tidy the header: data.rename(columns=lambda name: name.strip().lower())."
@@ -86,25 +85,48 @@ def why_absent(name: str, first_rows: pd.DataFrame) -> str:
 
 def fold(text: str) -> str:
     """Text without the differences that a reader cannot see or does not mean."""
-    plain = unicodedata.normalize("NFKC", text).casefold()
-    return " ".join(re.sub('[\u200b\ufeff"]', "", plain).split())
+    if not text.isascii():
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
+    return " ".join(text.casefold().replace('"', "").split())
 
 
 def unconverted_cell(levels: Sequence[Any], counts: Indices) -> tuple[str, Any] | None:
     """If text levels are mostly numbers or dates, say which, with the most telling cell."""
-    step = len(levels) // 1000 + 1
-    levels, counts = levels[::step], counts[::step]
-    texts = [fold(str(level)) for level in levels]
-    filled = np.array([text not in _PLACEHOLDERS for text in texts], bool)
-    for kind, pattern in (("dates", _DATE), ("numbers", _NUMBER)):
-        matches = np.array([bool(pattern.fullmatch(text)) for text in texts], bool)
-        if 2 * counts[matches].sum() > counts[filled].sum():
-            unreadable = pd.isna(pd.to_numeric(np.array(texts, object), errors="coerce"))
-            culprits = np.flatnonzero(~matches if not matches.all() else unreadable)
-            return kind, levels[culprits[0] if len(culprits) else 0]
-    units = [match and match[1] for match in map(_WITH_UNIT.fullmatch, texts)]
-    if len(levels) > 12 and len(set(units)) == 1 and units[0]:
-        return "numbers", levels[0]
+    kind = _intended_kind(levels, counts)
+    if kind is None:
+        return None
+    pattern = _DATE if kind == "dates" else _NUMBER
+    written = np.array([str(level) for level in levels], object)
+    suspects = np.flatnonzero(pd.isna(pd.to_numeric(written, errors="coerce")))
+    strays = (at for at in suspects[:_MOST_READ] if not pattern.fullmatch(fold(written[at])))
+    return kind, levels[next(strays, suspects[0] if len(suspects) else 0)]
+
+
+def _intended_kind(levels: Sequence[Any], counts: Indices) -> str | None:
+    """What most rows hold, blanks aside, judged by an even sample of the levels."""
+    step = len(levels) // _MOST_READ + 1
+    rows: Counter[str] = Counter()
+    spellings: Counter[str] = Counter()
+    for level, count in zip(levels[::step], counts[::step].tolist(), strict=True):
+        text = fold(str(level))
+        if text in _PLACEHOLDERS or _SHEET_ERROR.fullmatch(text):
+            continue
+        if _DATE.fullmatch(text):
+            form = "dates"
+        elif _NUMBER.fullmatch(text):
+            form = "numbers"
+        else:
+            form = f"number and {unit[1]}" if (unit := _WITH_UNIT.fullmatch(text)) else "text"
+        rows[form] += count
+        spellings[form] += 1
+    for form, count in rows.most_common(1):
+        if form == "text" or 2 * count <= rows.total():
+            return None
+        if form in ("dates", "numbers"):
+            return form
+        # A few doses such as "10 mg" are levels. Many, or a new one in most rows, are numbers.
+        if spellings[form] > min(12, max(4, count // 2)):
+            return "numbers"
     return None
 
 
@@ -113,7 +135,5 @@ def look_alike_levels(levels: Sequence[Any]) -> list[list[str]]:
     groups = defaultdict(list)
     for level in levels:
         if isinstance(level, str):
-            groups[" ".join(level.lower().split()) if level.isascii() else fold(level)].append(
-                level
-            )
+            groups[fold(level)].append(level)
     return [group for group in groups.values() if len(group) > 1]

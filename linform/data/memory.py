@@ -9,8 +9,10 @@ import pandas as pd
 from linform.arrays import Indices
 from linform.data.alignment import align, subset_positions, true_rows
 from linform.data.columns import Values, is_plain
+from linform.data.misreading import repeated_headers, shifted_columns, total_rows
 from linform.data.source import PEEK_ROWS, Source, added_name
 from linform.data.table import Table
+from linform.errors import LinformWarning
 
 T = TypeVar("T")
 
@@ -83,6 +85,13 @@ class MemorySource(Source):
 
     def per_row(self, compute: Callable[[Table], pd.DataFrame | pd.Series]) -> Any:
         return compute(self.table)
+
+    def doubts(self) -> tuple[LinformWarning, ...]:
+        return (
+            *total_rows(self.table, self.frame),
+            *repeated_headers(list(self.table.columns), self._names),
+            *(shifted_columns(self._data) if isinstance(self._data, pd.DataFrame) else ()),
+        )
 
     def peek(self) -> pd.DataFrame:
         return self._data.head(PEEK_ROWS)

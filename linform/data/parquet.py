@@ -17,6 +17,7 @@ from linform.data.columns import Values
 from linform.data.parquet_files import ParquetFiles
 from linform.data.source import PEEK_ROWS, Source, added_name
 from linform.data.table import Table
+from linform.errors import DataError
 from linform.progress import track
 
 T = TypeVar("T")
@@ -55,7 +56,7 @@ class ParquetSource(Source):
             self._require([subset], "subset")
             selection._mask = subset
         else:
-            selection._chosen = subset_positions(subset, self._whole_index())
+            selection._chosen = subset_positions(subset, self._index_for("subset", subset))
             selection._sorted = np.sort(selection._chosen)
         return selection
 
@@ -66,7 +67,7 @@ class ParquetSource(Source):
                 self._require([values], role)
                 extended._types = self._types | self._types_of([values])
             return extended, values
-        column = align(role, values, self._whole_index(), self._chosen)
+        column = align(role, values, self._index_for(role, values), self._chosen)
         if self._chosen is not None:
             column = column.take(np.argsort(self._chosen, kind="stable"))
         name = added_name(role, [*self._types, *self._added])
@@ -107,28 +108,20 @@ class ParquetSource(Source):
     def _pass(self) -> Iterator[Table]:
         return track(self.tables(), "Reading Parquet", self._files.count_pieces(self._size))
 
-    def _whole_index(self) -> pd.Index:
-        if not self._files.notes.index_fields:
-            return self._files.notes.range_index(self._files.rows)
-        first, *others = (index for index, _ in self._pieces({}))
+    def _index_for(self, role: str, values: Any) -> pd.Index:
+        """Every row's label, to match values that were given beside the data."""
+        if self._files.regrouped and not (self._files.labelled and isinstance(values, pd.Series)):
+            raise DataError(
+                f"{role} cannot be matched with the rows, which lost their order when they were "
+                "sorted into key=value folders. Store it as a column, and give that column's name."
+            )
+        first, *others = (index for index, _ in self._files.pieces({}, self._size))
         return first.append(others)
-
-    def _pieces(self, types: dict[str, Any]) -> Iterator[tuple[pd.Index, dict[str, Any]]]:
-        """Every row's label and Arrow columns."""
-        notes, start = self._files.notes, 0
-        numbers = notes.range_index(self._files.rows)
-        types = types | {name: self._files.type_of(name) for name in notes.index_fields}
-        for count, columns in self._files.pieces(types, self._size):
-            if notes.index_fields:
-                yield notes.stored_index(columns), columns
-            else:
-                yield numbers[start : start + count], columns
-            start += count
 
     def _tables(self) -> Iterator[Table]:
         mask, start = self._mask, 0
         types = self._types if mask is None else self._types | self._types_of([mask])
-        for number, (index, columns) in enumerate(self._pieces(types)):
+        for number, (index, columns) in enumerate(self._files.pieces(types, self._size)):
             converted = {name: self._convert(columns[name], index, name) for name in self._types}
             table = Table(converted, index, number)
             low, high = start, start + len(index)

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from linform.data.arrow_columns import PandasNotes, pa
 from linform.errors import DataError
 from linform.extras import require
 
-pa = require("pyarrow", "parquet")
 pq = require("pyarrow.parquet", "parquet")
 
 _BUFFER_BYTES = 2**16
@@ -24,12 +24,16 @@ class ParquetFile:
         with self._open() as reader:
             self.schema = reader.schema_arrow
             self.rows: int = reader.metadata.num_rows
+        self.notes = PandasNotes(self.schema)
 
     def __str__(self) -> str:
         return repr(str(self.path))
 
     def pieces(self, names: Sequence[str], size: int) -> Iterator[Any]:
         """Arrow tables of ``size`` rows, but for the last, whatever the row groups are."""
+        if not self.rows:
+            yield self.schema.empty_table()
+            return
         with self._open() as reader:
             waiting: list[Any] = []
             held = done = 0

@@ -3,15 +3,18 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 import pandas as pd
 
-from linform.data.arrow_columns import PandasNotes, pa
+from linform.data.arrow_columns import pa
 from linform.data.parquet_file import ParquetFile
 from linform.errors import DataError
+
+Columns: TypeAlias = dict[str, Any]
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _KEY_TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.date32(), pa.timestamp("us"))
@@ -25,18 +28,20 @@ class ParquetFiles:
         found = [ParquetFile(path) for path in _paths(root)]
         # A file without rows says nothing about the data, whatever its schema.
         self._files = [file for file in found if file.rows] or found[:1]
-        self.rows = sum(file.rows for file in self._files)
-        self.notes = PandasNotes(self._files[0].schema)
+        self.notes = self._files[0].notes
         self._keys = [_hive_keys(file.path.relative_to(root)) for file in self._files]
         stored = self._files[0].schema.names
         others = (name for file in self._files[1:] for name in file.schema.names)
         keys = (name for file_keys in self._keys for name in file_keys)
         known = set(stored)
         names = [*stored, *(name for name in dict.fromkeys([*others, *keys]) if name not in known)]
-        indexes = {name for file in self._files for name in PandasNotes(file.schema).index_fields}
-        if any(name not in file.schema.names for name in indexes for file in self._files):
-            self.notes.index_fields = []  # Only some files have labels, so all rows get numbers.
+        indexes = {name for file in self._files for name in file.notes.index_fields}
         self.names = [name for name in names if name not in indexes]
+        self._ranges = _own_ranges(self._files)
+        #: Whether the rows have labels of their own, not just numbers in reading order.
+        self.labelled = self._ranges is not None
+        #: Whether the writer sorted the rows into folders, which loses their order.
+        self.regrouped = any(self._keys)
 
     def type_of(self, name: str) -> Any:
         """The type that holds a column's values from every file."""
@@ -57,11 +62,13 @@ class ParquetFiles:
                 ) from None
         return common
 
-    def pieces(self, types: Mapping[str, Any], size: int) -> Iterator[tuple[int, Any]]:
-        """Runs of at most ``size`` rows, as their count and the columns in these types."""
-        for file, keys in zip(self._files, self._keys, strict=True):
+    def pieces(self, types: Mapping[str, Any], size: int) -> Iterator[tuple[pd.Index, Columns]]:
+        """Runs of at most ``size`` rows: their labels, and their columns in these types."""
+        ranges = self._ranges or _row_numbers(self._files)
+        for file, keys, labels in zip(self._files, self._keys, ranges, strict=True):
             stored = [name for name in types if name in file.schema.names]
-            for piece in file.pieces(stored, size) if file.rows else [file.schema.empty_table()]:
+            wanted = stored + (file.notes.index_fields if labels is None else [])
+            for number, piece in enumerate(file.pieces(wanted, size)):
                 columns = {}
                 for name, kind in types.items():
                     if name in stored:
@@ -69,12 +76,15 @@ class ParquetFiles:
                     else:
                         value = pa.array([keys[name]], pa.string()).cast(kind)[0]
                         columns[name] = pa.chunked_array([pa.repeat(value, len(piece))])
-                yield len(piece), columns
+                if labels is None:
+                    yield file.notes.stored_index(piece), columns
+                else:
+                    yield labels[number * size : (number + 1) * size], columns
 
     def head(self, rows: int) -> pd.DataFrame:
         """The first file's first rows, under the names of all columns."""
         file = self._files[0]
-        piece = next(file.pieces(file.schema.names, rows), file.schema.empty_table())
+        piece = next(file.pieces(file.schema.names, rows))
         frame = piece.to_pandas()
         return frame.assign(**{name: None for name in self.names if name not in frame})
 
@@ -126,6 +136,28 @@ def _paths(root: Path) -> list[Path]:
 
 def _natural(text: str) -> list[str | int]:
     return [int(run) if at % 2 else run for at, run in enumerate(re.split(r"(\d+)", text))]
+
+
+def _own_ranges(files: Sequence[ParquetFile]) -> list[pd.RangeIndex | None] | None:
+    """Each file's range index (None where it stores labels), or None if they make no index."""
+    layouts = {tuple(file.notes.index_fields) for file in files} - {()}
+    ranges = [file.notes.noted_range(file.rows) for file in files]
+    noted = [
+        found for file, found in zip(files, ranges, strict=True) if not file.notes.index_fields
+    ]
+    if len(layouts) > 1 or (noted and any(len(layout) > 1 for layout in layouts)):
+        return None
+    labels = [found for found in noted if found is not None]
+    if len(labels) < len(noted):
+        return None
+    # Frames that were numbered one by one overlap, unlike the slices of one frame.
+    apart = all(before[-1] < after[0] for before, after in pairwise(labels))
+    return ranges if apart or layouts else None
+
+
+def _row_numbers(files: Sequence[ParquetFile]) -> list[pd.RangeIndex | None]:
+    bounds = accumulate((file.rows for file in files), initial=0)
+    return [pd.RangeIndex(start, stop) for start, stop in pairwise(bounds)]
 
 
 def _hive_keys(relative: Path) -> dict[str, str | None]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from linform.data.diagnosis import why_absent
 from linform.data.table import Table
-from linform.errors import DataError
+from linform.errors import DataError, LinformWarning
 
 T = TypeVar("T")
 
@@ -56,6 +56,10 @@ class Source(ABC):
     def first(self, find: Callable[[Table], T | None]) -> T | None:
         """The first result that is not None, trying the partitions in order where they live."""
         return next((found for found in map(find, self.tables()) if found is not None), None)
+
+    def doubts(self) -> tuple[LinformWarning, ...]:
+        """Signs that a selection to be fitted was misread from a file. A sure sign is refused."""
+        return ()
 
     def peek(self) -> pd.DataFrame:
         """The first few rows of every column, to explain why a name was not found."""

@@ -1,0 +1,111 @@
+"""What a Dask DataFrame hands to a pass, on the local schedulers."""
+
+from operator import add
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+
+from linform.data.columns import as_floats
+from linform.data.opening import open_source
+from linform.errors import DataError
+
+
+@pytest.fixture
+def frame():
+    x = np.arange(40.0)
+    return pd.DataFrame({"x": x, "w": x + 1, "keep": x % 3 == 0, **{f"u{j}": x for j in range(8)}})
+
+
+@pytest.fixture
+def restarting(frame, tmp_path):
+    """Twenty files, each with the labels 0 and 1, as ``read_csv`` gives them."""
+    for number in range(20):
+        frame[2 * number : 2 * number + 2].to_parquet(tmp_path / f"{number}.parquet", index=False)
+    return dd.read_parquet(tmp_path)
+
+
+def listed(source, name="x"):
+    return source.reduce(lambda table: as_floats(table.values(name)).tolist(), add)
+
+
+def never(*_, **__):
+    raise AssertionError("Nothing may be computed yet.")
+
+
+def test_partitions_keep_their_numbers_and_merge_in_order(restarting):
+    source = open_source(restarting).select(["x"])
+    for reading in (source, source.with_column("groups", "w")[0], source.select([])):
+        found = reading.reduce(lambda table: [(table.number, len(table))], add)
+        assert found == [(number, 2) for number in range(20)]
+    assert listed(source) == list(range(40))
+    assert [table.number for table in source.tables()] == list(range(20))
+    assert source.first(lambda table: table.number if table.values("x")[0] > 4 else None) == 3
+
+
+def test_unused_columns_are_not_read(tmp_path, frame):
+    path = tmp_path / "data.parquet"
+    frame.to_parquet(path)
+    content = path.read_bytes()
+    path.write_bytes(content[:4] + b"\xff" * 30 + content[34:])
+    source = open_source(dd.read_parquet(path)).select(["w"], "keep").with_column("groups", "u0")[0]
+    assert listed(source, "w") == frame["w"][frame["keep"]].tolist()
+    with pytest.raises(DataError, match="Dask could not compute"):
+        listed(source.select(["x"]))
+
+
+def test_a_result_per_row_is_lazy_and_can_be_assigned(restarting, frame):
+    with dask.config.set(scheduler=never):
+        source, name = open_source(restarting).select(["x"]).with_column("weights", "w")
+        both = source.per_row(lambda t: pd.Series(t.values("x") + t.values(name), t.index))
+        restarting["both"] = both
+    expected = (frame["x"] + frame["w"]).tolist()
+    assert both.compute().tolist() == expected
+    assert restarting.compute()["both"].tolist() == expected
+    assert (restarting["both"] - restarting["u0"]).compute().tolist() == frame["w"].tolist()
+
+
+def test_subset_and_weights_by_name_or_as_dask_series(restarting, frame):
+    for subset in ("keep", restarting["x"] % 3 == 0):
+        for weights in ("w", restarting["u1"] + 1):
+            source = open_source(restarting).select(["x"], subset)
+            source, name = source.with_column("weights", weights)
+            expected = frame["w"][frame["keep"]].tolist()
+            assert listed(source, name) == expected
+            lazy = source.per_row(
+                lambda table, name=name: pd.Series(table.values(name), table.index)
+            )
+            assert lazy.compute().tolist() == expected
+            assert source.frame().compute()["w"].tolist() == expected
+
+
+def test_a_pandas_series_needs_labels_that_identify_rows(restarting, frame):
+    source = open_source(dd.from_pandas(frame, 3)).select(["x"], frame["keep"][::-1])
+    assert listed(*source.with_column("w", frame["w"][::-1])) == frame["w"][frame["keep"]].tolist()
+    for values in (frame["w"], frame["w"].values):
+        with pytest.raises(DataError, match="name of a column"):
+            open_source(restarting).select(["x"]).with_column("weights", values)
+    with pytest.raises(DataError, match="20 partitions, but the data has 3"):
+        source.with_column("weights", restarting["w"])
+
+
+def test_later_assignments_do_not_reach_a_selection(restarting):
+    source = open_source(restarting).select(["x"])
+    restarting["x"] = 0
+    assert listed(source) == list(range(40))
+
+
+def test_a_partition_that_changes_between_passes_is_named(restarting, frame, tmp_path):
+    source = open_source(restarting).select(["x"])
+    listed(source)
+    frame[:2].to_parquet(tmp_path / "7.parquet", index=False)
+    with pytest.raises(DataError, match=r"Partition 7 .* changed"):
+        listed(source)
+
+
+def test_an_absent_column_is_explained_from_the_first_rows(tmp_path):
+    (tmp_path / "data.csv").write_text("Sales,\nx,y\n1,2\n")
+    with pytest.raises(DataError, match="wrong header row"):
+        open_source(dd.read_csv(tmp_path / "data.csv")).select(["x"])
