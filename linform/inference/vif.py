@@ -1,0 +1,107 @@
+"""Variance inflation per term, generalised as by Fox and Monette (1992). It needs no rows."""
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Floats, Indices
+from linform.inference.estimate import Estimate
+from linform.linalg.factorization import row_norms
+
+# A column with a smaller share in the constant has none but for rounding.
+_NEGLIGIBLE_SHARE = 1e-6
+
+
+def vif(estimate: Estimate) -> pd.DataFrame:
+    """``vif``, ``df`` and ``se_factor``, which is ``vif ** (1 / (2 df))``, for each term."""
+    names, inflation = inflation_by_term(estimate)
+    table = pd.DataFrame(inflation, pd.Index(names, name="term"), ["vif", "df", "se_factor"])
+    return table.astype({"df": int})
+
+
+def inflation_by_term(estimate: Estimate) -> tuple[list[str], Floats]:
+    """The names of the terms but the constant, and for each its row of ``vif``."""
+    from scipy.linalg import solve_triangular
+
+    kept, terms = estimate.factorization.kept, estimate.design.terms
+    owners = np.empty(len(kept), np.intp)
+    for number, term in enumerate(terms):
+        owners[term.span] = number
+    columns = _columns_in_q(estimate, owners)[np.ix_(kept, kept)]
+    # Row j of the inverse is at right angles to every column but j.
+    duals = solve_triangular(columns, np.eye(len(columns)), check_finite=False)
+    owners = owners[kept]
+    stays = _centre(estimate, columns, duals, owners)
+
+    names, rows = [], []
+    for number, term in enumerate(terms):
+        own = np.flatnonzero((owners == number) & stays)
+        aliased = not kept[term.span].any()
+        if not len(own) and not aliased:
+            continue
+        log_vif = np.inf
+        if not aliased and np.array_equal(estimate.identified[term.span], kept[term.span]):
+            log_vif = max(2 * (_log_volume(columns[:, own]) + _log_volume(duals[own].T)), 0.0)
+        names.append(term.name)
+        rows.append((log_vif, len(own), log_vif / (2 * max(len(own), 1))))
+    inflation = np.array(rows).reshape(-1, 3)
+    with np.errstate(over="ignore"):
+        inflation[:, ::2] = np.exp(inflation[:, ::2])
+    return names, inflation
+
+
+def _columns_in_q(estimate: Estimate, owners: Indices) -> Floats:
+    """R for columns that span, term by term, what the user's do.
+
+    Inflation ignores how a term is coded, so each keeps the working basis within itself. That
+    spares the powers in ``poly(year, 5, raw=True)`` from cancelling.
+    """
+    from scipy.linalg import solve_triangular
+
+    factorization = estimate.factorization
+    r, kept, to_public = factorization.working_r, factorization.kept, factorization.layout.to_public
+    entries = to_public.columns < len(r)
+    if estimate.design.intercept:
+        entries &= to_public.rows > 0
+    rows, columns = to_public.rows[entries], to_public.columns[entries]
+    across = (rows != columns) & ~((owners[rows] == owners[columns]) & kept[rows])
+    if not across.any():
+        return r
+    spill = np.zeros(r.shape)
+    spill[rows[across], columns[across]] = to_public.values.high[entries][across]
+    mixed = np.unique(columns[across])
+    shifts = solve_triangular(to_public.dense()[:, :-1], spill[:, mixed])
+    if estimate.design.intercept:
+        shifts[0] = 0
+    r = r.copy()
+    r[:, mixed] -= r @ shifts
+    return r
+
+
+def _centre(estimate: Estimate, columns: Floats, duals: Floats, owners: Indices) -> Floats:
+    """If one term spans the constant, trade a column of it for that, and say which others stay.
+
+    The arrays are changed in place, so that the columns are centred.
+    """
+    stays = np.ones(len(columns), bool)
+    if not estimate.has_constant:
+        return stays
+    factorization = estimate.factorization
+    unit = factorization.unit_effects[factorization.kept]
+    known = factorization.layout.constant
+    if known is None or known[factorization.dependent].any():
+        constant = duals @ unit
+    else:
+        constant = known[factorization.kept]
+    shares = np.abs(constant) * row_norms(columns.T) / np.linalg.norm(unit)
+    involved, traded = np.flatnonzero(shares > _NEGLIGIBLE_SHARE), shares.argmax()
+    if (owners[involved] == owners[traded]).all():
+        duals[involved] -= np.outer(constant[involved] / constant[traded], duals[traded])
+        columns -= np.outer(unit, unit @ columns / (unit @ unit))
+        stays[traded] = False
+    return stays
+
+
+def _log_volume(vectors: Floats) -> float:
+    if vectors.shape[1] == 1:
+        return float(np.log(np.linalg.norm(vectors)))
+    return float(np.log(np.abs(np.linalg.qr(vectors, "r").diagonal())).sum())

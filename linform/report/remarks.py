@@ -1,0 +1,56 @@
+"""What a reader must be told about a fit, in the words that the summary and the table share."""
+
+from linform.inference.estimate import Estimate
+from linform.inference.uncertainty import Covariance
+
+#: Past this many coefficients a report lists only the first few of each term.
+MOST_ROWS = 1000
+_ROWS_PER_TERM = 10
+
+_UNITS = {
+    "date": "is a date, counted in days since 1970-01-01",
+    "duration": "is a duration, counted in days",
+}
+
+
+def shown_columns(estimate: Estimate) -> list[int]:
+    """The coefficients that a report lists."""
+    columns = range(len(estimate.coef))
+    if len(columns) <= MOST_ROWS:
+        return list(columns)
+    terms = estimate.design.terms
+    return [column for term in terms for column in columns[term.span][:_ROWS_PER_TERM]][:MOST_ROWS]
+
+
+def errors_in_words(covariance: Covariance) -> str:
+    return "classical" if covariance.kind == "nonrobust" else covariance.description
+
+
+def remarks(estimate: Estimate) -> list[str]:
+    """How to read the numbers. The warnings are not among these."""
+    found = [estimate.withheld] if estimate.withheld else []
+    if (shown := len(shown_columns(estimate))) < len(estimate.coef):
+        found.append(
+            f"Only {shown:,} of the {len(estimate.coef):,} coefficients are listed, at most "
+            f"{_ROWS_PER_TERM} for a term. fit.tidy() has them all."
+        )
+    if not estimate.has_constant:
+        found.append(
+            "The model has no intercept, so R² is uncentred: it measures the gain over predicting "
+            "zero, not the mean, and cannot be compared with that of a model that has one."
+        )
+    return found + _units(estimate)
+
+
+def _units(estimate: Estimate) -> list[str]:
+    design = estimate.design
+    found = [
+        f"{code} {_UNITS[variable.kind]}, so its effect is per day."
+        for code, variable in design.variables.items()
+        if variable.kind in _UNITS and variable.levels is None
+    ]
+    if design.response.kind in _UNITS:
+        found.append(f"The response {design.response.code} {_UNITS[design.response.kind]}.")
+    if design.response.kind == "boolean":
+        found.append(f"The response {design.response.code} counts as 1 if true and 0 if false.")
+    return found

@@ -1,0 +1,135 @@
+"""The summary of one fit."""
+
+from textwrap import shorten
+
+from linform.errors import counted, listing
+from linform.inference.estimate import Estimate
+from linform.inference.statistics import glance
+from linform.inference.uncertainty import Covariance, check_alpha, standard_errors, tidy_values
+from linform.report.model import Cell, Facts, Grid, Notes, Row
+from linform.report.numbers import (
+    count,
+    digits_to_resolve,
+    fixed,
+    p_value,
+    share,
+    significant,
+)
+from linform.report.remarks import errors_in_words, remarks, shown_columns
+from linform.report.report import Report
+
+_LONGEST_FORMULA = 600
+
+
+def summarize(estimate: Estimate, covariance: Covariance, alpha: float = 0.05) -> Report:
+    """It reads no more than a saved fit holds, so a loaded fit has the same summary."""
+    check_alpha(alpha)
+    return Report(
+        "Weighted linear regression" if estimate.weighted else "Linear regression",
+        [
+            _setting(estimate, covariance),
+            _coefficients(estimate, covariance, float(alpha)),
+            _statistics(estimate, covariance),
+            Notes([str(note) for note in (*estimate.notes, *covariance.notes)], "Warnings"),
+            Notes([*remarks(estimate), *_baselines(estimate)], "Notes"),
+        ],
+    )
+
+
+def _setting(estimate: Estimate, covariance: Covariance) -> Facts:
+    formula = estimate.design.formula
+    if len(formula) > _LONGEST_FORMULA:
+        ending = f" ... ({counted(len(estimate.design.terms), 'term')})"
+        formula = shorten(formula, _LONGEST_FORMULA, placeholder=ending)
+    items = [("Formula", formula), ("Solver", _solver(estimate)), ("Rows", _rows(estimate))]
+    if estimate.weights is not None:
+        given = estimate.weights.startswith("<weights")
+        items.append(("Weights", "given as values" if given else estimate.weights))
+    errors = "not available (see the notes)"
+    if not estimate.withheld:
+        reference = "the normal distribution"
+        if covariance.use_t:
+            degrees = counted(int(covariance.df), "degree")
+            reference = f"Student's t with {degrees} of freedom"
+        errors = f"{errors_in_words(covariance)}; tests use {reference}"
+    return Facts([*items, ("Std. errors", errors)])
+
+
+def _solver(estimate: Estimate) -> str:
+    solution, text = estimate.solution, estimate.method
+    if solution.alpha is not None and "alpha=" not in text:
+        text += f", with alpha = {solution.alpha:.4g} by generalised cross-validation"
+    if solution.n_iter or not solution.converged:
+        outcome = "converged" if solution.converged else "not converged"
+        text += f", {outcome} after {counted(solution.n_iter, 'iteration')}"
+    return text
+
+
+def _rows(estimate: Estimate) -> str:
+    used = f"{estimate.nobs:,} used"
+    if not (dropped := sum(estimate.dropped_counts.values())):
+        return f"{used}, none dropped" if not estimate.weighted else used
+    causes = (f"{column}: {number:,}" for column, number in estimate.dropped_counts.items())
+    return f"{used}, {dropped:,} dropped for missing values ({listing(causes, 10)})"
+
+
+def _coefficients(estimate: Estimate, covariance: Covariance, alpha: float) -> Grid:
+    names, shown = estimate.design.names, shown_columns(estimate)
+    if estimate.withheld:
+        return Grid(["", "Estimate"], [[names[j], significant(estimate.coef[j])] for j in shown])
+    values = tidy_values(estimate.coef, standard_errors(estimate, covariance), covariance, alpha)
+    level = f"{100 * (1 - alpha):.10g}%"
+    header = ["", "Estimate", "Std. error", "t" if covariance.use_t else "z", "p-value"]
+    header += [f"{level} low", f"{level} high"]
+    return Grid(header, [_coefficient(names[j], *values[j].tolist()) for j in shown])
+
+
+def _coefficient(
+    name: str, value: float, error: float, statistic: float, p: float, low: float, high: float
+) -> Row:
+    digits = digits_to_resolve(value, error)
+    return [
+        name,
+        significant(value, digits),
+        significant(error),
+        fixed(statistic, 2) if 0.1 <= abs(statistic) < 1e5 else significant(statistic, 2),
+        p_value(p),
+        significant(low, digits),
+        significant(high, digits),
+    ]
+
+
+def _statistics(estimate: Estimate, covariance: Covariance) -> Facts:
+    of = glance(estimate, covariance)
+    r2 = "R²" if estimate.has_constant else "R² (uncentred)"
+    items: list[tuple[str, Cell]] = [
+        ("E_in (weighted)" if estimate.weighted else "E_in", significant(of["e_in"])),
+        (r2, share(of["rsquared"])),
+    ]
+    if estimate.withheld:
+        return Facts(items)
+    items += [
+        (f"Adj. {r2}", share(of["rsquared_adj"])),
+        ("Residual SD", significant(of["scale"] ** 0.5)),
+    ]
+    if of["df_model"]:
+        test = "F" if covariance.meat is None else "Wald F"
+        items += [
+            (f"{test}({of['df_model']:.0f}, {covariance.df:.0f})", significant(of["fvalue"])),
+            ("p-value of F", p_value(of["f_pvalue"])),
+        ]
+    return Facts([*items, ("AIC", fixed(of["aic"], 1)), ("BIC", fixed(of["bic"], 1))])
+
+
+def _baselines(estimate: Estimate) -> list[str]:
+    """The level of each treatment-coded factor that has no row in the table."""
+    design, found = estimate.design, []
+    for term in design.terms:
+        if len(term.codes) == 1 and (levels := design.variables[term.codes[0]].levels):
+            names = set(design.names[term.span])
+            absent = [level for level in levels if f"{term.name}[T.{level}]" not in names]
+            if names and len(absent) == 1 and not isinstance(absent[0], bool):
+                found.append(f"{absent[0]} for {term.name}")
+    if not found:
+        return []
+    return [f"The baseline that other levels are compared with is {listing(found, 10)}."]
