@@ -3,7 +3,6 @@
 import datetime
 from collections.abc import Callable, Mapping, Sequence
 from math import comb
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -120,7 +119,7 @@ class Calls:
         raw = getattr(options.pop("raw", literal(False)), "value", None)
         if options or not args or not isinstance(raw, int):
             raise FormulaError("The call is poly(x, 3) or poly(a, b, degree=3, raw=True).")
-        if not isinstance(degree, Real) or degree not in range(1, limits.DEGREE + 1):
+        if not isinstance(degree, int | float) or degree not in range(1, limits.DEGREE + 1):
             raise FormulaError(f"poly's degree must be a whole number from 1 to {limits.DEGREE}.")
         settings = {"degree": literal(round(degree))}
         if comb(len(args) + round(degree), len(args)) - 1 > limits.TERMS:

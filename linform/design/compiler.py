@@ -14,10 +14,11 @@ from linform.design import known
 from linform.design.calls import NotFromData
 from linform.design.expression import Translator
 from linform.design.formula import Formula, parse
-from linform.design.functions import PACKS, plain_scalar
+from linform.design.functions import PACKS
 from linform.design.names import AbsentColumn, Names
 from linform.design.namespace import Namespace
 from linform.design.nodes import Constant, Node, Pure, columns_of, varies
+from linform.design.operands import plain_scalar
 from linform.design.syntax import parse_expression
 from linform.errors import FormulaError
 

@@ -15,9 +15,10 @@ from linform.design import known
 from linform.design.calls import Calls, arguments_text, literal, operand_text
 from linform.design.deferred import failure
 from linform.design.foreign import Member, call, memorized
-from linform.design.functions import TAKES_SETTINGS, plain_scalar
+from linform.design.functions import TAKES_SETTINGS
 from linform.design.names import Names
 from linform.design.nodes import Column, Constant, Foreign, Node, Pure, surely_varies
+from linform.design.operands import plain_scalar
 from linform.design.syntax import COMPARISONS, OPERATORS, free_names
 from linform.errors import FormulaError
 
@@ -129,9 +130,10 @@ class Translator:
     def _path(self, tree: ast.expr) -> tuple[Node, tuple[str, ...]]:
         """Split ``x.dt.year`` into a node and names. A constant's attributes are looked up."""
         path: tuple[str, ...] = ()
-        base = tree
+        base: ast.expr = tree
         while isinstance(base, ast.Attribute):
-            base, path = base.value, (base.attr, *path)
+            path = (base.attr, *path)
+            base = base.value
         node = self.node(base)
         if path and isinstance(node, Column) and isinstance(base, ast.Name):
             module = self.names.find(base.id)
@@ -149,8 +151,8 @@ class Translator:
         starred = any(isinstance(arg, ast.Starred) for arg in tree.args)
         if starred or not all(keyword.arg for keyword in tree.keywords):
             return self._snippet(tree)
-        attribute = isinstance(tree.func, ast.Attribute)
-        callee, path = self._path(tree.func) if attribute else (self.function(tree.func), ())
+        named = isinstance(tree.func, ast.Name)
+        callee, path = (self.function(tree.func), ()) if named else self._path(tree.func)
         args = [self.node(arg) for arg in tree.args]
         options = {str(keyword.arg): self.node(keyword.value) for keyword in tree.keywords}
         if path:

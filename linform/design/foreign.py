@@ -12,7 +12,7 @@ import pandas as pd
 from linform.arrays import Indices
 from linform.data.columns import Values, as_floats, kind_of, normalize
 from linform.design.deferred import computed
-from linform.design.functions import widened
+from linform.design.operands import widened
 
 _SAMPLE = 32
 
@@ -59,7 +59,7 @@ def as_rows(result: Any, index: pd.Index) -> Values | None:
             result = result.reindex(index)
     elif isinstance(result, list | range):
         result = np.array(result) if np.ndim(result[:1]) > 1 else pd.Series(result, dtype=object)
-    shape = result.shape if hasattr(type(result), "shape") else ()
+    shape: Any = result.shape if hasattr(type(result), "shape") else ()
     if len(shape) not in (1, 2) or shape[0] != len(index):
         return None
     if isinstance(result, np.ma.MaskedArray):

@@ -250,7 +250,7 @@ class _Expansion:
                 (factors,) = lone.terms
                 # x * (x + z) loses a square, as does x:z:x.
                 if factors in other.terms or (
-                    len(other.terms) == 1 and factors < [*other.terms][0]
+                    len(other.terms) == 1 and factors < next(iter(other.terms))
                 ):
                     self._refuse_square(lone, 2, node)
 

@@ -28,14 +28,15 @@ class _Measure:
         """The three-term recurrence. It is shorter if there are too few distinct points."""
         basis = np.empty((size, len(self.points)))
         basis[0] = np.sqrt(self.weights / self.weights.sum())
-        alphas, betas = [], []
+        alphas: list[float] = []
+        betas: list[float] = []
         for step in range(size):
             vector = self.points * basis[step]
             alphas.append(vector @ basis[step])
-            before = np.linalg.norm(vector)
+            before = float(np.linalg.norm(vector))
             for _ in range(2):
                 vector -= (basis[: step + 1] @ vector) @ basis[: step + 1]
-            norm = np.linalg.norm(vector)
+            norm = float(np.linalg.norm(vector))
             if step + 1 == size or norm <= 1e-11 * max(before, *betas, 0):
                 break
             betas.append(norm)
@@ -85,7 +86,9 @@ class Measures:
     def recurrences(self) -> dict[str, Any]:
         variables = []
         for measure in self.measures:
-            alphas, betas = measure.lanczos(self.degree + 1) if len(measure.points) else ([], [])
+            alphas = betas = np.empty(0)
+            if len(measure.points):
+                alphas, betas = measure.lanczos(self.degree + 1)
             if len(betas) < self.degree:
                 raise ValueError(
                     f"degree {self.degree} needs more than {self.degree} distinct values, and "
@@ -102,7 +105,7 @@ def evaluate(state: Mapping[str, Any], *variables: Floats) -> Floats:
     """One column per polynomial. With several variables, their products up to the degree."""
     tables = [_polynomials(x, **s) for x, s in zip(variables, state["variables"], strict=True)]
     powers = np.array(exponents(len(tables), state["degree"]))
-    columns = tables[0][powers[:, 0]]
+    columns: Floats = tables[0][powers[:, 0]]
     for table, power in zip(tables[1:], powers.T[1:], strict=True):
         columns *= table[power]
     return columns.T

@@ -14,15 +14,10 @@ from linform.data.columns import Values, as_floats, missing_mask
 from linform.data.table import Table
 from linform.design import foreign
 from linform.design.deferred import Deferred, failure
-from linform.design.functions import (
-    LEAVES_GAPS,
-    NEEDS_INTEGERS,
-    PACKS,
-    PURE,
-    keep_integers,
-    plain_scalar,
-)
+from linform.design.functions import LEAVES_GAPS, NEEDS_INTEGERS, PACKS, PURE
 from linform.design.nodes import Call, Column, Constant, Foreign, Learned, Node, Pure, varies
+from linform.design.operands import plain_scalar
+from linform.design.operators import keep_integers
 from linform.design.transforms import STATISTICS, TRANSFORMS
 from linform.errors import FormulaError
 
@@ -180,7 +175,7 @@ class Scope:
         if isinstance(node, Column):
             mask = self.table.missing(node.name)
             return {} if mask is None else {node.name: mask}
-        if not isinstance(node, Call):
+        if not isinstance(node, Call) or not varies(node, self.states.values):
             return {}
         if node.text not in self._causes:
             self._causes[node.text] = self._call_gaps(node)
@@ -188,12 +183,12 @@ class Scope:
 
     def _call_gaps(self, node: Call) -> dict[str, Mask]:
         suspects: dict[str, Mask] = {}
-        for child in node.children:
+        for child in node.args if isinstance(node, Learned) else node.children:
             for name, mask in self._gaps(child).items():
                 suspects[name] = suspects[name] | mask if name in suspects else mask
         makes_gaps = isinstance(node, Foreign) or node.name in LEAVES_GAPS
         has_blank = node.name == "where" and any(map(_is_blank, node.args))
-        if not (suspects or makes_gaps or has_blank) or not varies(node, self.states.values):
+        if not (suspects or makes_gaps or has_blank):
             return {}
         if isinstance(node, Pure) and node.name in PACKS:
             return suspects

@@ -12,13 +12,14 @@ from linform.data.source import Source
 from linform.data.table import Table
 from linform.design import foreign
 from linform.design.deferred import failure
-from linform.design.functions import plain_scalar, series
 from linform.design.nodes import Call, Constant, Foreign, Learned, Node, columns_of, varies, walk
+from linform.design.operands import plain_scalar, series
 from linform.design.scope import Scope, States
 from linform.design.transforms import TRANSFORMS
 from linform.errors import FormulaError
 
 _NO_STATES = States({})
+_NO_ROWS = Table({}, pd.RangeIndex(0))
 _SAMPLE_ROWS = 500
 
 
@@ -29,23 +30,23 @@ def learn_states(nodes: Sequence[Node], source: Source) -> States:
     pending = list({p.text: p for p in parts if isinstance(p, Learned | Foreign)}.values())
     if not pending:
         return _NO_STATES
-    states, row_bound = States({}), None
+    states, bound = States({}), set()
     others = [node for node in pending if isinstance(node, Foreign)]
-    sample = _sample_of(source, columns_of(*others)) if others else None
+    sample = _sample_of(source, columns_of(*others)) if others else _NO_ROWS
     while pending:
         waiting = {node.text for node in pending}
         ready = [node for node in pending if waiting.isdisjoint(p.text for p in _below(node))]
         _learn([node for node in ready if isinstance(node, Learned)], source, states)
         for node in ready:
-            if isinstance(node, Foreign) and sample is not None:
-                portable = _examine(node, Scope(sample, states), source.in_memory)
-                row_bound = row_bound or (None if portable else node.text)
+            if isinstance(node, Foreign) and not _examine(node, sample, states, source.in_memory):
+                bound.add(node.text)
         pending = [node for node in pending if node not in ready]
-    for node in calls:
-        if not varies(node, states.values):
-            raise FormulaError(f"{node.text} does not give one value per row, as a term must.")
-    needed = {node.text for node in live_nodes(calls, states)}
-    return States({text: s for text, s in states.values.items() if text in needed}, row_bound)
+    for root in calls:
+        if not varies(root, states.values):
+            raise FormulaError(f"{root.text} does not give one value per row, as a term must.")
+    live = [node.text for node in live_nodes(calls, states)]
+    values = {text: states.values[text] for text in live if text in states.values}
+    return States(values, next((text for text in live if text in bound), None))
 
 
 def live_nodes(nodes: Iterable[Node], states: States) -> Iterator[Node]:
@@ -65,7 +66,7 @@ def _below(node: Call) -> Iterator[Node]:
 def _learn(nodes: list[Learned], source: Source, states: States) -> None:
     if not nodes:
         return
-    constants = Scope(Table({}, pd.RangeIndex(0)), states)
+    constants = Scope(_NO_ROWS, states)
     jobs = []
     for node in nodes:
         for key, child in node.options.items():
@@ -109,9 +110,9 @@ def _guarded(node: Node, function: Any, *args: Any) -> Any:
         raise failure(node.text, error) from None
 
 
-def _examine(node: Foreign, scope: Scope, whole: bool) -> bool:
+def _examine(node: Foreign, table: Table, states: States, whole: bool) -> bool:
     """Freeze a result that is not a value per row. Say whether the call suits other rows."""
-    table, values = scope.table, scope.states.values
+    scope, values = Scope(table, states), states.values
     if not len(table):
         return True
     outcome = scope.outcome(node)
@@ -138,14 +139,17 @@ def _examine(node: Foreign, scope: Scope, whole: bool) -> bool:
 
 
 def _length(value: Any) -> int | None:
-    return len(value) if isinstance(value, list) or getattr(value, "ndim", 0) else None
+    arrays = np.ndarray | pd.Series | pd.DataFrame
+    is_array = isinstance(value, arrays) and value.ndim > 0
+    return len(value) if is_array or isinstance(value, list) else None
 
 
 def _sample_of(source: Source, names: list[str]) -> Table:
     """All the rows if they are in memory, else some from every partition."""
     if source.in_memory:
         return next(iter(source.tables()))
-    return source.reduce(partial(_sample, names), partial(_joined, names))
+    sample: Table = source.reduce(partial(_sample, names), partial(_joined, names))
+    return sample
 
 
 def _sample(names: list[str], table: Table) -> Table:

@@ -61,7 +61,7 @@ def parse_expression(code: str, columns: Container[str]) -> ast.expr:
     for quoted in ({"yield", "await"}.intersection(keywords), keywords):
         try:
             tree = ast.parse(_quoting(code, quoted) if quoted else code, mode="eval").body
-            return tree if len(code) < 2 * _LONGEST_CHAIN else _Balancer().visit(tree)  # type: ignore[no-any-return]
+            return tree if len(code) < 2 * _LONGEST_CHAIN else _Balancer().visit(tree)
         except (SyntaxError, ValueError):
             continue
         except (RecursionError, MemoryError):

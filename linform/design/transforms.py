@@ -15,8 +15,8 @@ import pandas as pd
 from linform.arrays import Floats
 from linform.design import orthogonal, splines
 from linform.design.deferred import Deferred, computed
-from linform.design.functions import numbers, plain_scalar, series
 from linform.design.moments import Moments
+from linform.design.operands import numbers, plain_scalar, series
 from linform.errors import FormulaError
 
 Options = Mapping[str, Any]
