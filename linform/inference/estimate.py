@@ -186,7 +186,7 @@ class Estimate:
             notes += rank_notes(self.factors, self.design.names, self.nobs, self.leaves_out)
         if self.factors is not None and self.factors.digits < PROMISED_DIGITS:
             notes.append(_digits_note(self.factors.digits))
-        if not self.tss:
+        if not self.tss and self.nobs > 1:
             notes.append(_constant_response_note(self.design.response.code, self.totals.mean))
         return tuple(notes)
 

@@ -82,7 +82,7 @@ def spans_constant(rows: Rows, factors: Factorization | None) -> bool:
     combination = np.append(factors.inverse @ factors.unit_effects, 0.0)
     working = factors.conditioner.to_working(combination[:, None]).high[:, 0]
     norms = np.append(row_norms(factors.working_r.T), 0.0)
-    rounding = layout.rounding(norms, weight) + 8 * EPS * norms
+    rounding = layout.rounding(rows.gram.diagonal()) + 8 * EPS * norms
     return bool(remainder <= rounding @ np.abs(working))
 
 

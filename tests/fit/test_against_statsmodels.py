@@ -154,5 +154,5 @@ def test_the_known_values_for_portland(houses):
     assert fit.e_in == pytest.approx(4086560101.2057, abs=1e-4)
     assert fit.predict({"size": [1650], "bedrooms": [3]})[0] == pytest.approx(293081.46, abs=5e-3)
     fit = lf.ols("price ~ size + bedrooms + I(size**2)", houses).fit()
-    assert fit.params["I(size ** 2)"] == pytest.approx(-0.00249921879227, abs=1e-14)
+    assert fit.params["I(size ** 2)"] == pytest.approx(-0.002499218792254937, abs=1e-16)
     assert fit.e_in == pytest.approx(4081986106.918, abs=1e-3)

@@ -1,0 +1,69 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+
+import linform as lf
+
+FORMULA = "price ~ size + bedrooms"
+
+
+def test_the_fitted_data_gains_four_columns(houses):
+    houses.loc[5, "size"] = np.nan
+    data = houses.assign(street="Elm").set_axis(np.arange(47) // 2)
+    table = lf.ols(FORMULA, data, subset=data.bedrooms < 5, missing="drop").fit().augment()
+    reference = smf.ols(FORMULA, houses, subset=houses.bedrooms < 5).fit()
+    influence = reference.get_influence().summary_frame()
+    expected = houses[houses.bedrooms < 5].assign(
+        street="Elm",
+        fitted=reference.fittedvalues,
+        resid=reference.resid,
+        leverage=influence.hat_diag,
+        cooks_d=influence.cooks_d,
+    )
+    pd.testing.assert_frame_equal(table, expected.set_axis(expected.index // 2))
+
+
+def test_a_column_of_the_datas_is_never_overwritten(houses):
+    fit = lf.ols(FORMULA, houses.assign(resid="own")).fit()
+    assert fit.augment().resid.eq("own").all()
+    np.testing.assert_array_equal(fit.augment().resid_, fit.resid)
+
+
+def test_new_rows_gain_predictions_and_intervals(houses):
+    new = pd.DataFrame({"size": [1650, np.nan], "bedrooms": 3, "street": "Elm"}, index=["b", "a"])
+    reference = smf.ols(FORMULA, houses).fit().get_prediction(new[:1]).summary_frame()
+    expected = new.join(reference.set_axis(["b"]).rename(columns={"mean": "fitted"}))
+    table = lf.ols(FORMULA, houses).fit().augment(new)
+    pd.testing.assert_frame_equal(table, expected.assign(extrapolation=False))
+
+
+def test_no_fitted_row_is_an_extrapolation(houses):
+    fit = lf.ols("price ~ poly(size, 3) + C(bedrooms)", houses).fit()
+    assert not fit.augment(houses).extrapolation.any()
+
+
+def test_just_outside_either_end_is_an_extrapolation(houses):
+    low, high = houses["size"].min(), houses["size"].max()
+    table = lf.ols("price ~ size", houses).fit().augment({"size": [low - 1, low, high, high + 1]})
+    assert table.extrapolation.tolist() == [True, False, False, True]
+
+
+def test_ordinary_values_that_never_met_are_an_extrapolation():
+    rng = np.random.default_rng(0)
+    x = np.linspace(0, 10, 50)
+    data = {"x": x, "z": x + rng.normal(0, 0.2, 50), "y": rng.normal(size=50)}
+    table = lf.ols("y ~ x + z", data).fit().augment({"x": [2, 2], "z": [2, 8]})
+    assert table.extrapolation.tolist() == [False, True]
+
+
+def test_rows_of_zero_weight_do_not_widen_the_range():
+    data = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=6), "w": [0, 1, 9, 1, 1, 1]})
+    fit = lf.wls("y ~ day", data.assign(y=[1, 3, 2, 5, 4, 6]), weights="w").fit()
+    assert fit.augment(data).extrapolation.tolist() == [True] + [False] * 5
+
+
+@pytest.mark.parametrize("method", ["ridge", "sgd"])
+def test_a_fit_without_inference_has_its_own_residuals(houses, method):
+    fit = lf.ols(FORMULA, houses).fit(method)
+    np.testing.assert_allclose(fit.augment().resid, houses.price - fit.model.exog @ fit.params)
