@@ -3,7 +3,7 @@
 import functools
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import islice
 from os.path import dirname, sep
 from types import FrameType
@@ -111,6 +111,11 @@ def warn(warning: LinformWarning) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(_OWN_FILES):
         frame, level = frame.f_back, level + 1
     warnings.warn(warning, stacklevel=level)
+
+
+def check_choice(name: str, given: object, choices: Collection[str]) -> None:
+    if not (isinstance(given, str) and given in choices):
+        raise LinformError(f"{name} must be one of {', '.join(map(repr, choices))}, not {given!r}.")
 
 
 def listing(items: Iterable[object], most: int = 5) -> str:

@@ -113,7 +113,6 @@ class Conditioner:
     @cached_property
     def _of_features(self) -> Twofold:
         coding = self.working_coding
-        if self.precise and len(coding.rows) > coding.shape[1]:
+        if self.precise and not coding.only_picks:
             return coding.precise_times(self.combinations)
-        # With one entry per column, the coding only picks features.
         return Twofold(coding @ self.combinations.high, coding @ self.combinations.low)

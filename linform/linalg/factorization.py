@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
-from linform.arrays import Floats, Indices, Mask
+from linform.arrays import EPS, Floats, Indices, Mask
 from linform.linalg.conditioner import Conditioner
 from linform.linalg.rows import Layout
 from linform.linalg.twofold import Twofold
@@ -38,6 +39,9 @@ class Factorization:
         p by the number of dependent columns: working combinations that vanish in every row.
     null_floors
         The norm to which each of them can be said to vanish.
+    public_null
+        The same space in the user's columns. Each vector is 1 at its own dependent column, and
+        0 at the others.
     digits
         How many digits of max(|coefficient|, standard error) the error estimate vouches for.
     """
@@ -56,6 +60,7 @@ class Factorization:
     ssr: float
     null: Floats
     null_floors: Floats
+    public_null: Floats
     digits: float
 
     @cached_property
@@ -84,8 +89,6 @@ class Factorization:
     @cached_property
     def working_r(self) -> Floats:
         """R for the working columns."""
-        from scipy.linalg import solve_triangular
-
         r = self.r
         if len(self.conditioner.weak):
             size = len(r)
@@ -96,17 +99,23 @@ class Factorization:
         r[:, self.dependent] = -r @ self.null
         return r
 
-    @cached_property
-    def public_null(self) -> Floats:
-        """``null`` in the user's columns, each scaled to 1 at its dependent column."""
-        to_public = self.layout.to_public
-        null = to_public.precise_times(Twofold.of(with_response_row(self.null))).high
-        own = self.dependent, np.arange(len(self.dependent))
-        # An entry that rounding alone could have produced is no part of the dependency.
-        real = np.abs(null) > np.outer(self.unit_errors, self.null_floors)
-        real[own] = True
-        scaled: Floats = np.where(real, null, 0.0) / null[own]
-        return scaled
+
+def null_in_public(
+    layout: Layout, null: Floats, dependent: Indices, floors: Floats, unit_errors: Floats
+) -> Floats:
+    """``Factorization.public_null``."""
+    public = layout.to_public.precise_times(Twofold.of(with_response_row(null))).high
+    own = dependent, np.arange(len(dependent))
+    # An entry that rounding alone could have produced is no part of the dependency.
+    real = np.abs(public) > np.outer(unit_errors, floors)
+    real[own] = True
+    public = np.where(real, public, 0.0) / public[own]
+    if np.count_nonzero(public[dependent]) > len(dependent):
+        # Centring a later column may have drawn on a dependent one.
+        change = solve_triangular(public[dependent], np.eye(len(dependent)), check_finite=False)
+        public, bulk = public @ change, np.abs(public) @ np.abs(change)
+        public[np.abs(public) < 64 * EPS * bulk] = 0
+    return public
 
 
 def with_response_row(coef: Floats) -> Floats:

@@ -14,7 +14,7 @@ import numpy as np
 from linform.arrays import EPS, Floats, Indices, Mask
 from linform.linalg.cholesky import Sweep, sweep
 from linform.linalg.conditioner import Conditioner
-from linform.linalg.factorization import Factorization, row_norms, with_response_row
+from linform.linalg.factorization import Factorization, null_in_public, row_norms, with_response_row
 from linform.linalg.rows import Layout, Part, Rows
 from linform.linalg.twofold import TWOFOLD_EPS, Twofold
 
@@ -69,8 +69,7 @@ class _Attempt:
 
     @cached_property
     def sweep(self) -> Sweep:
-        layout = self.rows.layout
-        rounding = layout.rounding(self.working_norms, self.rows.gram[layout.ones, layout.ones])
+        rounding = self.rows.layout.rounding(self.rows.gram.diagonal())
         return sweep(self.gram[:-1, :-1], self.conditioner.bulk(rounding)[:-1])
 
     @cached_property
@@ -211,9 +210,13 @@ class _Attempt:
         if self.conditioner.precise:
             coef = np.where(np.abs(coef) > self.unit_errors * self.resolution, coef, 0.0)
         dependent = np.flatnonzero(~swept.kept)
-        null = swept.remainders[:, dependent]
+        null = public_null = swept.remainders[:, dependent]
+        root, floors = self.root, swept.floors[dependent]
         if len(dependent):
             null = self.conditioner.to_working(with_response_row(null)).high[:-1]
+            public_null = null_in_public(layout, null, dependent, floors, self.unit_errors)
+            coef = coef - public_null @ coef[dependent]
+            root = root - public_null @ root[dependent] if root[dependent].any() else root
         unit_effects, effects = self._effects(np.array([layout.ones, layout.n_features - 1]))
         return Factorization(
             layout=layout,
@@ -221,7 +224,7 @@ class _Attempt:
             kept=swept.kept,
             r=swept.r,
             inverse=self.inverse,
-            root=self.root,
+            root=root,
             effects=effects + layout.offset * unit_effects,
             unit_effects=unit_effects,
             coordinates=-self.projection[0][:-1],
@@ -229,7 +232,8 @@ class _Attempt:
             coef=coef,
             ssr=self.ssr,
             null=null,
-            null_floors=swept.floors[dependent],
+            null_floors=floors,
+            public_null=public_null,
             digits=self._digits(layout, swept.kept),
         )
 

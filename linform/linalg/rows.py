@@ -32,8 +32,8 @@ class Layout:
         The coefficients that give 1 in every row, where the formula itself guarantees some.
         They are the same in both bases.
     rounding
-        From the working columns' norms and the total weight, the norm of the error that each
-        may have inherited from the rounding of the stored data.
+        From the features' sums of squares, the norm of the error that each working column may
+        have inherited from the rounding of the stored data.
     """
 
     coding: SparseMap
@@ -41,7 +41,7 @@ class Layout:
     ones: int
     offset: float
     constant: Floats | None
-    rounding: Callable[[Floats, float], Floats]
+    rounding: Callable[[Floats], Floats]
 
     @property
     def n_features(self) -> int:
@@ -76,10 +76,16 @@ class Rows(Protocol):
         """The rows with a positive weight."""
 
     @property
+    def total_weight(self) -> float: ...
+
+    @property
     def gram(self) -> Floats:
         """The features' weighted cross-products, all finite. Computed once."""
 
     def __len__(self) -> int: ...
+
+    def check_finite(self) -> None:
+        """Refuse an infinite or undefined value, without forming ``gram``."""
 
     def reduce(self, summarise: Callable[[Part], T], merge: Callable[[T, T], T] = ...) -> T:
         """One pass: summarise each part, and merge neighbours in row order (by ``+``).

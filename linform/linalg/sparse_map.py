@@ -31,6 +31,20 @@ class SparseMap:
 
         return csr_array((self.values.high, (self.rows, self.columns)), shape=self.shape)
 
+    @cached_property
+    def only_picks(self) -> bool:
+        """Whether a product with it only copies entries, and so is exact."""
+        return bool((self.values.high == 1).all() and np.bincount(self.rows).max() == 1)
+
+    def summed(self) -> "SparseMap":
+        """This map, if some of its entries are listed several times and should add up."""
+        cells = self.rows * self.shape[1] + self.columns
+        if len(set(cells.tolist())) == len(cells):
+            return self
+        distinct, groups = np.unique(cells, return_inverse=True)
+        values = self.values.sum_rows_by(groups, len(distinct))
+        return SparseMap(self.shape, *np.divmod(distinct, self.shape[1]), values)
+
     def dense(self) -> Floats:
         matrix = np.zeros(self.shape)
         matrix[self.rows, self.columns] = self.values.high

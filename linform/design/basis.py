@@ -1,0 +1,185 @@
+"""Builds the working columns: the program that fills them, and the map back to the user's."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from math import log10, prod
+
+import numpy as np
+
+from linform.arrays import EPS
+from linform.design.centres import Centre
+from linform.design.coding import strides
+from linform.design.contrasts import kronecker
+from linform.design.filling import ONES, Indicator, Program, Shift, Sum
+from linform.design.monomials import Atom, Exact, Monomial
+from linform.design.shifting import Shifted, shift
+from linform.design.strips import Cover, Span, Strip
+from linform.errors import DataError
+from linform.linalg.rounding import Rounding
+from linform.linalg.rows import Layout
+from linform.linalg.sparse_map import SparseMap
+from linform.linalg.twofold import Twofold
+
+# Up to this many cells, BLAS on written-out indicators beats sums by code.
+_DENSE_CELLS = 12
+# Spreadsheets keep 15 digits, which is several units in the last place of a float64.
+_STORED_ERROR = 16 * EPS
+_STORED_ERROR_SINGLE = float(np.finfo(np.float32).eps)
+# Within this, squares and their reciprocals stay inside float64.
+_MOST_DECADES = 140
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    program: Program
+    layout: Layout
+
+
+def build_basis(
+    strips: Iterable[Strip], atoms: Sequence[Atom], centres: Sequence[Centre], n_columns: int
+) -> Basis:
+    """The last atom is the response."""
+    builder = _Builder(atoms, centres)
+    for strip in strips:
+        builder.add(strip)
+    return builder.finish(n_columns)
+
+
+class _Entries:
+    """A sparse map under construction. Dense features count down from -1 until it is finished."""
+
+    def __init__(self) -> None:
+        self.rows: list[int] = []
+        self.columns: list[int] = []
+        self.high: list[float] = []
+        self.low: list[float] = []
+
+    def add(
+        self, rows: Sequence[int], columns: Sequence[int], values: Sequence[float], low: float = 0.0
+    ) -> None:
+        self.rows += rows
+        self.columns += columns
+        self.high += values
+        self.low += [low] * len(rows)
+
+    def add_multiple(self, cover: Cover, factor: Exact) -> None:
+        high, low = _twofold(factor if cover.scale == 1 else Fraction(factor, cover.scale))
+        self.rows += cover.earlier
+        self.columns += cover.own
+        self.high += [high * sign for sign in cover.signs]
+        self.low += [low * sign for sign in cover.signs]
+
+    def finish(self, shape: tuple[int, int], n_coded: int = 0) -> SparseMap:
+        places = np.array([self.rows, self.columns], np.intp)
+        rows, columns = np.where(places < 0, n_coded + ~places, places)
+        return SparseMap(shape, rows, columns, Twofold(np.array(self.high), np.array(self.low)))
+
+
+class _Builder:
+    def __init__(self, atoms: Sequence[Atom], centres: Sequence[Centre]) -> None:
+        self.atoms, self.centres = atoms, centres
+        self.program = Program(atoms)
+        self.span = Span()
+        self.coding, self.to_public, self.levers = _Entries(), _Entries(), _Entries()
+        self.relative_errors: dict[int, float] = {}
+
+    def add(self, strip: Strip) -> None:
+        self._check_size(strip)
+        shifted, covers = Shifted(strip.monomial, {(): 1}, {}), {}
+        if any(self.centres[atom].at for atom, _ in strip.monomial):
+            covers = self.span.covers(strip)
+            shifted = shift(strip.monomial, list(covers), self.centres)
+        self._record_rounding(self._add_features(strip, self._slot(shifted)), strip, shifted)
+        own = Cover(strip.columns, strip.columns, [1.0] * len(strip.columns), strip.scale)
+        self.to_public.add_multiple(own, 1)
+        for monomial, factor in shifted.lower.items():
+            for cover in covers[monomial]:
+                self.to_public.add_multiple(cover, factor)
+        self.span.add(strip)
+
+    def finish(self, n_columns: int) -> Basis:
+        response, constant, offset = len(self.atoms) - 1, None, 0.0
+        self._check_size(Strip((), (), 1, ((response, 1),), self.atoms[response].node.text))
+        for cover in self.span.constant():
+            constant, offset = np.zeros(n_columns), self.centres[response].at
+            constant[cover.earlier] = cover.signs
+            self.to_public.add_multiple(
+                cover._replace(own=[n_columns] * len(cover.own)), Fraction(offset)
+            )
+        program = self.program
+        self.coding.add(
+            [~program.feature(program.slot(Shift(response, offset)))], [n_columns], [1.0]
+        )
+        start, size = program.n_coded, program.n_coded + len(program.features)
+        coding = self.coding.finish((size, n_columns + 1), start)
+        relative = np.zeros(size)
+        relative[[f if f >= 0 else start + ~f for f in self.relative_errors]] = [
+            *self.relative_errors.values()
+        ]
+        rounding = Rounding(coding, start, relative, self.levers.finish((size, size), start))
+        to_public = self.to_public.finish((n_columns, n_columns + 1)).summed()
+        return Basis(program, Layout(coding, to_public, start, offset, constant, rounding))
+
+    def _slot(self, shifted: Shifted) -> int:
+        parts = [(self._power(m, centred=True), v) for m, v in shifted.polynomial.items()]
+        slot = parts[0][0]
+        if len(parts) > 1 or parts[0][1] != 1:
+            slot = self.program.slot(Sum(tuple((part, *_twofold(v)) for part, v in parts)))
+        return self.program.product(self._power(shifted.common, centred=False), slot)
+
+    def _power(self, monomial: Monomial, centred: bool) -> int:
+        slot = ONES
+        for atom, exponent in monomial:
+            base = self.program.slot(Shift(atom, self.centres[atom].at if centred else 0.0))
+            for _ in range(exponent):
+                slot = self.program.product(slot, base)
+        return slot
+
+    def _add_features(self, strip: Strip, slot: int) -> Sequence[int]:
+        program = self.program
+        if not strip.factors:
+            features = [~program.feature(slot)]
+            self.coding.add(features, strip.columns, [1.0])
+            return features
+        sizes = [len(factor.contrast.levels) for factor in strip.factors]
+        cells = tuple(zip((factor.code for factor in strip.factors), strides(sizes), strict=True))
+        codings = [factor.contrast.entries(factor.full) for factor in strip.factors]
+        used, columns, values = kronecker(codings, strides(sizes), strip.strides)
+        if len(strip.columns) > _DENSE_CELLS or len(used) > _DENSE_CELLS**2:
+            features = (used + program.panel(cells, prod(sizes), slot)).tolist()
+        else:
+            indicators = (program.slot(Indicator(cells, cell)) for cell in used.tolist())
+            features = [~program.feature(program.product(each, slot)) for each in indicators]
+        self.coding.add(features, np.take(strip.columns, columns).tolist(), values.tolist())
+        return features
+
+    def _record_rounding(self, features: Sequence[int], strip: Strip, shifted: Shifted) -> None:
+        features = [f for f in dict.fromkeys(features) if f not in self.relative_errors]
+        degree = sum(exponent for _, exponent in strip.monomial)
+        # The rounding of float32 moves all powers of a value together, and so hides none.
+        single = degree == 1 and self.atoms[strip.monomial[0][0]].single
+        error = _STORED_ERROR_SINGLE if single else _STORED_ERROR
+        self.relative_errors.update(dict.fromkeys(features, error * max(degree, 1)))
+        for atom, exponent in dict(sorted(pair for m in shifted.polynomial for pair in m)).items():
+            centred = ~self.program.feature(self._power(((atom, 1),), centred=True))
+            lever = error * exponent * abs(self.centres[atom].at)
+            self.levers.add(features, [centred] * len(features), [lever] * len(features))
+
+    def _check_size(self, strip: Strip) -> None:
+        decades = 0.0
+        for atom, exponent in strip.monomial:
+            decades += exponent * log10(abs(self.centres[atom].at) + self.centres[atom].spread or 1)
+        scale = log10(abs(strip.scale.numerator)) - log10(strip.scale.denominator)
+        worst = max(decades, decades + scale, key=abs)
+        if abs(worst) > _MOST_DECADES:
+            raise DataError(
+                f"{strip.term} has values of about 1e{worst:.0f}, whose squares float64 cannot "
+                "hold. Change its units, to bring them nearer to 1."
+            )
+
+
+def _twofold(value: Exact) -> tuple[float, float]:
+    high = float(value)
+    exact = high.as_integer_ratio() == value.as_integer_ratio()
+    return high, 0.0 if exact else float(value - Fraction(high))

@@ -1,0 +1,72 @@
+"""Counts the rows that are used and those that are dropped."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from linform.arrays import Indices
+from linform.design.reading import Reading
+from linform.errors import DataError, MissingDataWarning, counted, listing
+
+
+@dataclass(frozen=True)
+class Census:
+    """``usable`` counts by partition; ``nobs`` leaves out the rows of zero weight."""
+
+    usable: dict[int, int]
+    nobs: int
+    total_weight: float
+    dropped: Counter[str]
+
+    @classmethod
+    def of(cls, reading: Reading, complete: Indices | None, whole: bool = True) -> "Census":
+        """Of the ``complete`` rows. Unless they are the ``whole``, none counts as dropped."""
+        weights = reading.weights
+        count = len(reading.table if complete is None else complete)
+        dropped: Counter[str] = Counter()
+        for column, rows in reading.causes() if whole else ():
+            dropped[column] += int(np.count_nonzero(rows))
+        usable = {reading.table.number: count}
+        if weights is None:
+            return cls(usable, count, float(count), dropped)
+        weights = weights if complete is None else weights[complete]
+        return cls(usable, int(np.count_nonzero(weights)), float(weights.sum()), dropped)
+
+    def __add__(self, other: "Census") -> "Census":
+        return Census(
+            self.usable | other.usable,
+            self.nobs + other.nobs,
+            self.total_weight + other.total_weight,
+            self.dropped + other.dropped,
+        )
+
+    def __len__(self) -> int:
+        return sum(self.usable.values())
+
+    def check(self, missing: str) -> None:
+        """Refuse if no row is left, or if a row was dropped that must not be."""
+        if self.dropped and missing == "raise":
+            raise DataError(
+                f"Values are missing in {counted(self.dropped.total(), 'row')} ({self._by_column()})"
+                '. Fill them in, or pass missing="drop" to leave those rows out.'
+            )
+        if self.dropped and not len(self):
+            raise DataError(
+                f"No rows are left, since each lacks a value ({self._by_column()}). "
+                "Fill in the values, or leave that column out of the formula."
+            )
+        if not len(self):
+            raise DataError("There are no rows to fit. Check the data and the subset.")
+        if not self.nobs:
+            raise DataError("Every weight is zero, so there are no rows to fit.")
+
+    def warning(self) -> MissingDataWarning:
+        dropped = self.dropped.total()
+        return MissingDataWarning(
+            f"Dropped {dropped:,} of {counted(dropped + len(self), 'row')} for missing values "
+            f'({self._by_column()}). fit.dropped lists them; missing="drop" silences this.'
+        )
+
+    def _by_column(self) -> str:
+        return listing((f"{name}: {count:,}" for name, count in self.dropped.most_common()), 10)

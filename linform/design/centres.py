@@ -1,0 +1,57 @@
+"""Picks the point from which each atom is measured."""
+
+from collections.abc import Sequence
+from math import frexp
+from typing import NamedTuple
+
+import numpy as np
+
+from linform.arrays import EPS, Floats, Indices
+from linform.design.monomials import Atom
+from linform.design.reading import Reading
+
+_SAMPLE_ROWS = 64
+
+
+class Centre(NamedTuple):
+    """Roughly where an atom's values lie. Zero for ``at`` leaves it as it is."""
+
+    at: float
+    spread: float
+
+
+def choose_centres(
+    atoms: Sequence[Atom], reading: Reading, rows: Indices | None
+) -> tuple[Centre, ...]:
+    """From a few of these rows (None for all). Any centre is right; a near one saves passes."""
+    sample = _sample(atoms, reading, rows)
+    ordered = np.sort(np.where(np.isfinite(sample), sample, 0.0), axis=1)
+    size = ordered.shape[1]
+    picked = ordered[:, [size // 16, size // 2, ~(size // 16)]].tolist()
+    return tuple(_centre(*values) for values in picked)
+
+
+def _sample(atoms: Sequence[Atom], reading: Reading, rows: Indices | None) -> Floats:
+    weights = reading.weights
+    if weights is not None and not (weights if rows is None else weights[rows]).all():
+        rows = np.flatnonzero(weights > 0) if rows is None else rows[weights[rows] > 0]
+    count = len(reading.table if rows is None else rows)
+    spaced = slice(0, count, -(-count // _SAMPLE_ROWS))
+    chosen = spaced if rows is None else rows[spaced]
+    sample = np.empty((len(atoms), len(range(count)[spaced])))
+    node, values = None, sample
+    with np.errstate(all="ignore"):
+        for row, atom in enumerate(atoms):
+            if atom.node is not node:
+                node, values = atom.node, reading.numbers(atom.node)[chosen]
+            sample[row] = values if values.ndim == 1 else values[:, atom.column]
+    return sample
+
+
+def _centre(low: float, middle: float, high: float) -> Centre:
+    spread = high / 2 - low / 2
+    if not spread:
+        return Centre(middle, abs(middle) * EPS)
+    # A centre of few bits has exact powers.
+    grid = 2.0 ** (frexp(spread)[1] - 2)
+    return Centre(round(middle / grid) * grid if 2 * abs(middle) > spread else 0.0, 2 * grid)

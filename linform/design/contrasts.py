@@ -1,0 +1,153 @@
+"""How a factor's levels become columns. Treatment coding never builds a matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import patsy
+
+from linform import limits
+from linform.arrays import Floats, Indices
+from linform.errors import FormulaError, listing
+
+
+class Entries(NamedTuple):
+    """The nonzero entries of a matrix."""
+
+    rows: Indices
+    columns: Indices
+    values: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """A matrix of levels by columns, and what each column adds to the factor's name."""
+
+    matrix: Floats
+    suffixes: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Contrast:
+    """A factor's levels and its two codings: ``full`` spans a constant, ``reduced`` does not.
+
+    Without matrices it is treatment coding, against the level at ``reference``.
+    """
+
+    levels: tuple[Any, ...]
+    reference: int = 0
+    reduced: Coding | None = None
+    full: Coding | None = None
+
+    @cached_property
+    def positions(self) -> dict[Any, int]:
+        return dict(zip(self.levels, range(len(self.levels)), strict=True))
+
+    def width(self, full: bool) -> int:
+        coding = self.full if full else self.reduced
+        return len(coding.suffixes) if coding else len(self.levels) - (not full)
+
+    def suffixes(self, full: bool) -> Sequence[str]:
+        if coding := self.full if full else self.reduced:
+            return coding.suffixes
+        prefix = "" if full else "T."
+        suffixes = [f"[{prefix}{_level_name(level)}]" for level in self.levels]
+        if not full:
+            del suffixes[self.reference]
+        return suffixes
+
+    def entries(self, full: bool) -> Entries:
+        """Levels by columns."""
+        if coding := self.full if full else self.reduced:
+            rows, columns = np.nonzero(coding.matrix)
+            return Entries(rows, columns, coding.matrix[rows, columns])
+        columns = np.arange(self.width(full))
+        rows = columns if full else columns + (columns >= self.reference)
+        return Entries(rows, columns, np.ones(len(columns)))
+
+    @cached_property
+    def split(self) -> tuple[Any, Any] | None:
+        """Exact sparse S and its inverse with ``full = [1, reduced] @ S``, where they are known."""
+        from scipy import sparse
+
+        size = len(self.levels)
+        identity = sparse.csr_array(sparse.identity(size))
+        if self.full and self.reduced:
+            stacked = np.column_stack([np.ones(size), self.reduced.matrix])
+            same = stacked.shape == identity.shape and np.array_equal(self.full.matrix, stacked)
+            return (identity, identity) if same else None
+        others = self.entries(full=False).rows
+        order = identity[np.append(self.reference, others)]
+        below = np.arange(1, size), np.zeros(size - 1, int)
+        spread = sparse.csr_array((np.ones(size - 1), below), shape=(size, size))
+        return (identity - spread) @ order, order.T @ (identity + spread)
+
+
+def make_contrast(code: str, levels: tuple[Any, ...], given: Any) -> Contrast:
+    """From whatever ``C`` takes as its contrast: an object, its class, a matrix or None."""
+    if given is None or given is patsy.Treatment:
+        return Contrast(levels)
+    if type(given) is patsy.Treatment:
+        return Contrast(levels, _reference(code, levels, given.reference))
+    if len(levels) > limits.DIRECT_COLUMNS:
+        raise FormulaError(
+            f"{code} has {len(levels):,} levels. Past {limits.DIRECT_COLUMNS:,}, only the default "
+            "treatment coding is available."
+        )
+    try:
+        with np.errstate(all="ignore"):
+            reduced, full = (_coding(given, levels, full) for full in (False, True))
+    except Exception as error:  # the contrast may be the caller's own code
+        reason = getattr(error, "message", error)
+        raise FormulaError(
+            f"The contrast of {code} does not suit its levels ({listing(levels)}): {reason}."
+        ) from None
+    return Contrast(levels, 0, reduced, full)
+
+
+def _coding(given: Any, levels: tuple[Any, ...], full: bool) -> Coding:
+    if isinstance(given, type):
+        given = given()
+    if hasattr(given, "code_with_intercept"):
+        given = (given.code_with_intercept if full else given.code_without_intercept)(list(levels))
+    matrix = np.array(getattr(given, "matrix", given), np.float64)
+    if matrix.ndim != 2 or len(matrix) != len(levels) or not np.isfinite(matrix).all():
+        raise ValueError("it must be a matrix of numbers with one row for each level")
+    numbered = (f"[custom{column}]" for column in range(matrix.shape[1]))
+    return Coding(matrix, tuple(getattr(given, "column_suffixes", numbered)))
+
+
+def _reference(code: str, levels: tuple[Any, ...], reference: Any) -> int:
+    """As in patsy, a level's value comes before its position."""
+    if reference is None:
+        return 0
+    if np.ndim(reference) == 0 and reference in levels:
+        return levels.index(reference)
+    if isinstance(reference, int) and -len(levels) <= reference < len(levels):
+        return reference % len(levels)
+    raise FormulaError(
+        f"The reference level {reference!r} of {code} is in none of the rows used. "
+        f"Choose one of {listing(map(repr, levels), 10)}."
+    )
+
+
+def _level_name(level: Any) -> str:
+    if isinstance(level, bytes):
+        return level.decode(errors="backslashreplace")
+    return level if isinstance(level, str) else repr(level)
+
+
+def kronecker(
+    factors: Sequence[Entries], row_strides: Sequence[int], column_strides: Sequence[int]
+) -> Entries:
+    """The Kronecker product, with each factor's indices counted in its own strides."""
+    total = Entries(np.zeros(1, np.intp), np.zeros(1, np.intp), np.ones(1))
+    for factor, row_stride, column_stride in zip(factors, row_strides, column_strides, strict=True):
+        total = Entries(
+            np.add.outer(factor.rows.astype(np.intp) * row_stride, total.rows).ravel(),
+            np.add.outer(factor.columns.astype(np.intp) * column_stride, total.columns).ravel(),
+            np.multiply.outer(factor.values, total.values).ravel(),
+        )
+    return total

@@ -1,0 +1,130 @@
+"""From a formula and data to observations: learns the transforms' states, levels and centres."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from linform.data.diagnosis import why_absent
+from linform.data.opening import open_source
+from linform.data.source import Source
+from linform.data.table import Table
+from linform.design.census import Census
+from linform.design.centres import Centre, choose_centres
+from linform.design.compiler import Compiled, compile_formula
+from linform.design.design import Design
+from linform.design.monomials import Atom, Atoms
+from linform.design.namespace import Namespace
+from linform.design.nodes import Column
+from linform.design.observations import Observations, Reader
+from linform.design.reading import Reading
+from linform.design.states import learn_states, live_nodes
+from linform.design.survey import Sighting, response_variable, settle, sight
+from linform.design.variables import Variable
+from linform.errors import DataError, check_choice
+
+
+def observe(
+    formula: str,
+    data: Any,
+    namespace: Namespace,
+    *,
+    subset: Any = None,
+    weights: Any = None,
+    missing: str = "warn",
+    reserved: Sequence[str] = (),
+) -> Observations:
+    """``reserved`` names further columns that ``.`` does not stand for."""
+    check_choice("missing", missing, ("warn", "drop", "raise"))
+    source = open_source(data)
+    reserved = (*reserved, weights) if isinstance(weights, str) else tuple(reserved)
+    compiled = compile_formula(formula, source, namespace, reserved)
+    source = source.select(compiled.columns, subset)
+    doubts = source.doubts()
+    source, weights = _with_weights(source, weights)
+    nodes = [factor.node for factor in (compiled.response, *compiled.factors.values())]
+    states = learn_states(nodes, source)
+    read: Callable[[Table], Reading] = partial(Reading, states=states, nodes=nodes, weights=weights)
+    kept = read(next(iter(source.tables()))) if source.in_memory else None
+    pilot = source.first(partial(_pilot, compiled, read if kept is None else lambda _: kept))
+    # A stream of numbers alone needs no pass of its own: it is counted as it is fitted.
+    survey = pilot.survey if pilot else None
+    complete = source.in_memory
+    if not survey or (not complete and any(seen.counts for seen in survey.sightings.values())):
+        survey, complete = source.reduce(partial(_survey, compiled, read), operator.add), True
+    if complete:
+        survey.census.check(missing)
+    assert pilot
+    variables = {code: settle(f, survey.sightings[code]) for code, f in compiled.factors.items()}
+    terms = compiled.formula.terms
+    design = Design(formula, pilot.response, variables, terms, states, pilot.centres)
+    design.check_width()
+    census = survey.census if complete else None
+    return Observations(Reader(design, weights), source, missing, census, kept, doubts)
+
+
+def new_rows(
+    design: Design, data: Any, *, response: bool = False, unseen: str = "raise", weights: Any = None
+) -> Observations:
+    """Rows to predict or score. One that lacks a value, or has an unseen level, is not usable."""
+    check_choice("unseen", unseen, ("raise", "nan"))
+    design.states.require_portable()
+    source = open_source(data)
+    live = live_nodes(design.nodes(response), design.states)
+    names = [*dict.fromkeys(node.name for node in live if isinstance(node, Column))]
+    present = set(source.columns)
+    for name in names:
+        if name not in present:
+            raise DataError(
+                f"The new rows have no column {name!r}. {why_absent(name, source.peek())}"
+            )
+    source, weights = _with_weights(source.select(names), weights)
+    return Observations(Reader(design, weights, response, unseen), source, None)
+
+
+def _with_weights(source: Source, weights: Any) -> tuple[Source, str | None]:
+    return (source, None) if weights is None else source.with_column("weights", weights)
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """``sightings`` is empty where no row is complete."""
+
+    census: Census
+    sightings: dict[str, Sighting]
+
+    @classmethod
+    def of(cls, compiled: Compiled, reading: Reading) -> "_Survey":
+        census = Census.of(reading, reading.complete)
+        factors = compiled.factors if len(census) else {}
+        return cls(census, {code: sight(factor, reading) for code, factor in factors.items()})
+
+    def __add__(self, other: "_Survey") -> "_Survey":
+        both = self.sightings.keys() & other.sightings.keys()
+        merged = {code: self.sightings[code].merged(other.sightings[code], code) for code in both}
+        return _Survey(self.census + other.census, self.sightings | other.sightings | merged)
+
+
+def _survey(compiled: Compiled, read: Callable[[Table], Reading], table: Table) -> _Survey:
+    return _Survey.of(compiled, read(table))
+
+
+class _Pilot(NamedTuple):
+    """What the first partition with a row to fit tells of all of them."""
+
+    survey: _Survey
+    response: Variable
+    centres: tuple[Centre, ...]
+
+
+def _pilot(compiled: Compiled, read: Callable[[Table], Reading], table: Table) -> _Pilot | None:
+    reading = read(table)
+    survey = _Survey.of(compiled, reading)
+    if not survey.census.nobs:
+        return None
+    response = response_variable(compiled.response, reading)
+    sightings = survey.sightings.items()
+    numeric = (settle(compiled.factors[code], seen) for code, seen in sightings if not seen.counts)
+    atoms = [*Atoms(numeric, expand=True).atoms, Atom(response.node, 0)]
+    return _Pilot(survey, response, choose_centres(atoms, reading, reading.complete))

@@ -1,0 +1,191 @@
+"""The usable rows of one table, as blocks of features."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from functools import partial
+from math import isfinite
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Floats, Indices, Mask, Positions
+from linform.data.columns import Values, kind_of
+from linform.design.census import Census
+from linform.design.filling import Filler, Program
+from linform.design.reading import Reading
+from linform.design.variables import Variable
+from linform.errors import DataError, listing
+from linform.linalg.blocks import Block
+
+
+class TablePart:
+    """A row is usable if it lacks nothing and has no level that the design has not seen.
+
+    Attributes
+    ----------
+    usable
+        Their positions in the table, or None for all.
+    trusted
+        Whether the values are known to be finite, or the caller will see if they are not.
+    """
+
+    start = 0
+    trusted = False
+    _whole = True
+
+    def __init__(
+        self,
+        reading: Reading,
+        program: Program,
+        variables: Sequence[Variable],
+        response: Variable | None,
+        unseen: str,
+    ) -> None:
+        self.reading = reading
+        self.table = reading.table
+        self.usable = reading.complete
+        self._numeric = [v for v in (response, *variables) if v and not v.contrast]
+        self._response = response
+        weights = reading.weights
+        codes = {
+            v.code: self._level_lookup(v, unseen) for v in variables if v.contrast and len(self)
+        }
+        self.weights = None if weights is None else self._on_usable(weights)
+        sources = []
+        if len(self):
+            self._check_kinds()
+            sources = [reading.numbers(node) for node, _ in program.loads[:-1]]
+            # Without a response, its feature is zero.
+            offset = program.loads[-1][1][0][1]
+            absent = np.broadcast_to(offset, len(self.table)) if response is None else None
+            sources.append(reading.numbers(response.node) if response else absent)
+        self._filler = Filler(program, sources, codes)
+
+    def __len__(self) -> int:
+        return len(self.table if self.usable is None else self.usable)
+
+    @property
+    def index(self) -> pd.Index:
+        return self.table.index if self.usable is None else self.table.index.take(self.usable)
+
+    def column(self, name: str) -> Values:
+        return self._on_usable(self.table.values(name))
+
+    def response(self) -> Floats:
+        assert self._response
+        with np.errstate(all="ignore"):
+            values = self.reading.numbers(self._response.node)[self._in_table(slice(None))]
+        return np.array(values, np.float64).reshape(len(self))
+
+    def take(self, positions: Indices) -> "TablePart":
+        """Some of the usable rows. Each keeps the values that it has among all of them."""
+        part = copy(self)
+        part.usable = positions if self.usable is None else self.usable[positions]
+        part.weights = None if self.weights is None else self.weights[positions]
+        part._whole = False
+        return part
+
+    def census(self) -> Census:
+        return Census.of(self.reading, self.usable, self._whole)
+
+    def dropped(self) -> pd.Series:
+        """For each row that lacks a value, the column responsible."""
+        return self.reading.dropped().iloc[: None if self._whole else 0]
+
+    def blocks(self, precise: bool = False, positions: Indices | None = None) -> Iterator[Block]:
+        filler, buffer = self._filler, None
+        for span in filler.spans(len(self if positions is None else positions)):
+            rows = span if positions is None else positions[span]
+            size = span.stop - span.start
+            buffer = filler.buffer(size) if buffer is None else buffer[:, :size]
+            with np.errstate(all="ignore"):
+                block = filler.block(buffer, self._in_table(rows), precise)
+                if not (self.trusted or isfinite(buffer.sum())):
+                    self._refuse_undefined()
+            block.rows = rows
+            block.weights = None if self.weights is None else self.weights[rows]
+            yield block
+
+    def collect(
+        self, compute: Callable[[Block], Floats], blocks: Iterable[Block] | None = None
+    ) -> Floats:
+        """Join what ``compute`` gives for each block, along the last axis."""
+        joined = None
+        for block in self.blocks() if blocks is None else blocks:
+            values = compute(block)
+            if joined is None:
+                joined = np.empty((*values.shape[:-1], len(self)), values.dtype)
+            joined[..., block.rows] = values
+        return np.empty((*compute(self._no_rows()).shape[:-1], 0)) if joined is None else joined
+
+    def _no_rows(self) -> Block:
+        program = self._filler.program
+        return Block((), np.empty((program.n_coded + len(program.features), 0)), None, slice(0))
+
+    def _in_table(self, rows: Positions) -> Positions:
+        return rows if self.usable is None else self.usable[rows]
+
+    def _on_usable(self, values: Any) -> Any:
+        return values if self.usable is None else values.take(self.usable, axis=0)
+
+    def _level_lookup(self, variable: Variable, unseen: str) -> Callable[[Positions], Indices]:
+        assert variable.contrast
+        codes, distinct = self.reading.encoded(variable.node)
+        known = variable.contrast.positions
+        lookup = np.array([known.get(value, -1) for value in distinct], np.intp)
+        if lookup.min() < 0:
+            strange = lookup[codes] < 0
+            if self.reading.missing is not None:
+                strange &= ~self.reading.missing
+            if strange.any():
+                self._leave_out(variable, strange, unseen)
+        return partial(_look_up, lookup, codes)
+
+    def _leave_out(self, variable: Variable, strange: Mask, unseen: str) -> None:
+        if unseen == "raise":
+            codes, distinct = self.reading.encoded(variable.node)
+            found = listing(repr(distinct[code]) for code in pd.unique(codes[strange]))
+            raise DataError(
+                f"{variable.code} has the level {found}, which the model has not seen. Its levels "
+                f"are {listing(map(repr, variable.levels or ()), 8)}. Correct the value, or use "
+                'predict(..., unseen="nan") for NaN in those rows.'
+            )
+        usable = np.arange(len(self.table)) if self.usable is None else self.usable
+        self.usable = usable[~strange[usable]]
+
+    def _check_kinds(self) -> None:
+        """Days and plain numbers must not stand in for each other."""
+        for variable in self._numeric:
+            value = self.reading.scope.value(variable.node)
+            kind = kind_of(value)
+            if kind != variable.kind and {kind, variable.kind} & {"date", "duration"}:
+                raise DataError(
+                    f"{variable.code} was fitted as a {variable.kind}, but here it holds a {kind}. "
+                    "Convert it to match, as with pd.to_datetime or pd.to_timedelta."
+                )
+            if isinstance(value, np.ndarray) and value[0].size != variable.width:
+                raise DataError(
+                    f"{variable.code} was fitted with {variable.width} columns, but here it has "
+                    f"{value[0].size}."
+                )
+
+    def _refuse_undefined(self) -> NoReturn:
+        for variable in self._numeric:
+            source = self.reading.numbers(variable.node)
+            undefined = np.zeros(len(self.table), bool)
+            for span in self._filler.spans(len(self)):
+                rows = self._in_table(span)
+                undefined[rows] = ~np.isfinite(source[rows]).reshape(-1, variable.width).all(axis=1)
+            self.reading.refuse_undefined(variable.code, undefined)
+        raise DataError(TOO_LARGE)
+
+
+TOO_LARGE = (
+    "Some values are so large that their products overflow float64. Look for a placeholder such "
+    "as 1e308 among them, or change their units."
+)
+
+
+def _look_up(lookup: Indices, codes: Indices, rows: Positions) -> Indices:
+    return lookup.take(codes[rows])

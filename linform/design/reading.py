@@ -1,0 +1,109 @@
+"""One table as a formula sees it: its values, its weights, and the rows that lack something."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, reduce
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Floats, Indices, Mask
+from linform.data.columns import as_floats, encode, kind_of
+from linform.data.table import Table
+from linform.design.deferred import computed
+from linform.design.functions import numbers
+from linform.design.nodes import Node
+from linform.design.scope import Scope, States
+from linform.errors import DataError, counted, listing
+
+
+class Reading:
+    def __init__(
+        self, table: Table, states: States, nodes: Sequence[Node], weights: str | None
+    ) -> None:
+        self.table = table
+        self.scope = Scope(table, states)
+        self._nodes = nodes
+        self._weights = weights
+        self._encoded: dict[str, tuple[Indices, list[Any]]] = {}
+        masks = [self.scope.missing(node) for node in nodes]
+        masks.append(None if weights is None else table.missing(weights))
+        gaps = [mask for mask in masks if mask is not None]
+        self.missing: Mask | None = reduce(np.logical_or, gaps) if gaps else None
+
+    @cached_property
+    def complete(self) -> Indices | None:
+        """The rows in which nothing is missing, or None for all."""
+        return None if self.missing is None else np.flatnonzero(~self.missing)
+
+    @cached_property
+    def weights(self) -> Floats | None:
+        """For every row of the table."""
+        if self._weights is None:
+            return None
+        values = self.table.values(self._weights)
+        if kind_of(values) == "date":
+            raise DataError(f"The weights must be numbers, but {self._weights} holds dates.")
+        weights = as_floats(values, "weights")
+        if weights.ndim > 1:
+            raise DataError("weights must hold one value for each row.")
+        if not (weights.min(initial=0) >= 0 and weights.max(initial=0) < np.inf):
+            self.refuse_rows(
+                (weights < 0) | np.isinf(weights),
+                "The weight is negative or infinite in {}. Weights are precisions, such as "
+                "1 / variance: correct them, or give these rows a weight of 0.",
+            )
+        return weights
+
+    def numbers(self, node: Node) -> Any:
+        """Values that rows can index, also where the node is one number for all rows."""
+        values = numbers(self.scope.value(node))
+        return np.broadcast_to(values, len(self.table)) if isinstance(values, float) else values
+
+    def encoded(self, node: Node) -> tuple[Indices, list[Any]]:
+        """The node as a factor: a code for each row, and the value of each code."""
+        if node.text not in self._encoded:
+            with np.errstate(all="ignore"):
+                codes, distinct = encode(computed(self.scope.value(node, exact=True)))
+            if codes.min(initial=0) < 0:
+                self.refuse_undefined(node.text, codes < 0)
+            self._encoded[node.text] = codes, distinct
+        return self._encoded[node.text]
+
+    def causes(self) -> Iterator[tuple[str, Mask]]:
+        """The missing rows, each under the first column that it lacks."""
+        if self.missing is None:
+            return
+        found = [cause for node in self._nodes for cause in self.scope.causes(node)]
+        if self._weights and (gaps := self.table.missing(self._weights)) is not None:
+            found.append((self._weights.replace("<weights>", "weights"), gaps))
+        unexplained = self.missing.copy()
+        for column, gaps in found:
+            if (own := gaps & unexplained).any():
+                unexplained ^= own
+                yield column, own
+
+    def dropped(self) -> pd.Series:
+        causes = np.empty(0 if self.missing is None else len(self.table), object)
+        for column, rows in self.causes():
+            causes[rows] = column
+        rows = np.flatnonzero(() if self.missing is None else self.missing)
+        return pd.Series(causes[rows], self.table.index.take(rows), object, "column")
+
+    def refuse_undefined(self, code: str, rows: Mask) -> None:
+        self.refuse_rows(
+            rows,
+            code.replace("{", "{{").replace("}", "}}") + " is infinite or undefined in {}. Such a "
+            "value is not a missing one: correct it, leave its row out with subset=, or change "
+            "the term.",
+        )
+
+    def refuse_rows(self, rows: Mask, message: str) -> None:
+        """Raise if any of these rows is complete. The message gets their count and labels."""
+        rows = rows if self.missing is None else rows & ~self.missing
+        if rows.any():
+            self._refuse(np.flatnonzero(rows), message)
+
+    def _refuse(self, rows: Indices, message: str) -> NoReturn:
+        labels = listing(self.table.index.take(rows[:6]).tolist())
+        raise DataError(message.format(f"{counted(len(rows), 'row')} (index {labels})"))

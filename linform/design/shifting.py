@@ -1,0 +1,123 @@
+"""Rewrites a monomial about its atoms' centres, by subtracting monomials that came before it.
+
+``year**5`` is all but a combination of the lower powers; ``(year - 2000)**5`` is not. The
+algebra is exact, so the two differ only by columns that the model already has.
+"""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import lru_cache
+from itertools import product
+from math import comb, log2, prod
+from typing import NamedTuple, TypeAlias
+
+from linform.design.centres import Centre
+from linform.design.monomials import Exact, Monomial, product_of
+
+Polynomial: TypeAlias = dict[Monomial, Exact]
+
+# Elimination is for monomials that would lose this many bits, and are not too many.
+_WORTHWHILE_BITS = 7
+_MOST_ROWS = 64
+_MOST_TERMS = 256
+
+
+class Shifted(NamedTuple):
+    """``common * polynomial``, which equals the monomial plus ``lower``.
+
+    ``polynomial`` is in the centred atoms. The other two are in the atoms as they are.
+    """
+
+    common: Monomial
+    polynomial: Polynomial
+    lower: Polynomial
+
+
+def shift(monomial: Monomial, earlier: Sequence[Monomial], centres: Sequence[Centre]) -> Shifted:
+    """``earlier`` lists the other monomials at hand that have no further atoms than this one."""
+    fixed = [pair for pair in monomial if not centres[pair[0]].at]
+    earlier = [m for m in earlier if [pair for pair in m if not centres[pair[0]].at] == fixed]
+    if not earlier:
+        return Shifted(monomial, {(): 1}, {})
+    # Kept apart, the common factor is exactly zero wherever the column is.
+    lowest = ((atom, min(e, *(dict(m).get(atom, 0) for m in earlier))) for atom, e in monomial)
+    common = tuple(pair for pair in lowest if pair[1])
+    own, *others = (product_of([(m, 1), (common, -1)]) for m in (monomial, *earlier))
+    known = set(others)
+    if not all(_has_lower_powers(m, known) for m in (own, *others)):
+        used = tuple((atom, centres[atom]) for atom, _ in monomial)
+        if _is_worth_eliminating([own, *others], centres):
+            polynomial, lower = _echelon((*others, own), used)[-1][1:]
+            return Shifted(common, polynomial, _restored(lower, own, common))
+        if _n_divisors(own) > len(known) + 1 or not known >= set(_divisors(own)) - {own}:
+            return Shifted(monomial, {(): 1}, {})
+    lower = _binomial(own, {atom: -Fraction(centres[atom].at) for atom, _ in own})
+    return Shifted(common, {own: 1}, _restored(lower, own, common))
+
+
+def _has_lower_powers(monomial: Monomial, known: set[Monomial]) -> bool:
+    return all(product_of([(monomial, 1), (((atom, 1),), -1)]) in known for atom, _ in monomial)
+
+
+def _is_worth_eliminating(monomials: list[Monomial], centres: Sequence[Centre]) -> bool:
+    if len(monomials) > _MOST_ROWS or max(map(_n_divisors, monomials)) > _MOST_TERMS:
+        return False
+    return any(
+        sum(e * log2(1 + abs(centres[atom].at) / centres[atom].spread) for atom, e in monomial)
+        > _WORTHWHILE_BITS
+        for monomial in monomials
+    )
+
+
+def _n_divisors(monomial: Monomial) -> int:
+    return prod(exponent + 1 for _, exponent in monomial)
+
+
+def _divisors(monomial: Monomial) -> list[Monomial]:
+    choices = ([(atom, k) for k in range(exponent + 1)] for atom, exponent in monomial)
+    return [tuple(pair for pair in pairs if pair[1]) for pairs in product(*choices)]
+
+
+def _binomial(monomial: Monomial, offsets: dict[int, Fraction]) -> Polynomial:
+    """The monomial of each atom plus its offset, multiplied out."""
+    expanded: Polynomial = {(): 1}
+    for atom, exponent in monomial:
+        factors = [comb(exponent, k) * offsets[atom] ** (exponent - k) for k in range(exponent + 1)]
+        expanded = {
+            (*start, (atom, k)) if k else start: value * factor
+            for start, value in expanded.items()
+            for k, factor in enumerate(factors)
+        }
+    return expanded
+
+
+def _restored(combination: Polynomial, own: Monomial, common: Monomial) -> Polynomial:
+    return {product_of([(m, 1), (common, 1)]): v for m, v in combination.items() if m != own}
+
+
+@lru_cache(maxsize=2 * _MOST_ROWS)
+def _echelon(
+    monomials: tuple[Monomial, ...], used: tuple[tuple[int, Centre], ...]
+) -> tuple[tuple[Monomial, Polynomial, Polynomial], ...]:
+    """Gaussian elimination. Each row: its pivot, its centred terms, the monomials it combines."""
+    if not monomials:
+        return ()
+    rows, centres = _echelon(monomials[:-1], used), dict(used)
+    terms = _binomial(monomials[-1], {atom: Fraction(centre.at) for atom, centre in used})
+    combination: Polynomial = {monomials[-1]: 1}
+    for pivot, row_terms, row_combination in rows:
+        if share := Fraction(terms.get(pivot, 0), row_terms[pivot]):
+            terms = _less(terms, share, row_terms)
+            combination = _less(combination, share, row_combination)
+
+    def size(term: Monomial) -> float:
+        value = terms[term]
+        bits = log2(abs(value.numerator)) - log2(value.denominator)
+        return bits + sum(exponent * log2(centres[atom].spread) for atom, exponent in term)
+
+    return (*rows, (max(terms, key=size), terms, combination))
+
+
+def _less(total: Polynomial, share: Fraction, other: Polynomial) -> Polynomial:
+    changed = total | {term: total.get(term, 0) - share * value for term, value in other.items()}
+    return {term: value for term, value in changed.items() if value}

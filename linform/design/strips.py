@@ -1,0 +1,153 @@
+"""Groups the columns into strips, and finds which strips the earlier ones span."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, product
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from linform.design.coding import Term, strides
+from linform.design.contrasts import Contrast, Entries, kronecker
+from linform.design.monomials import Exact, Monomial, Scaled, scaled_product
+
+
+class Coded(NamedTuple):
+    """A factor under one of its two codings."""
+
+    code: str
+    contrast: Contrast
+    full: bool
+
+
+class Strip(NamedTuple):
+    """The columns of one subterm that share a numeric value: one per coded cell of the factors.
+
+    The factors are in order of their codes, and the first varies fastest along ``columns``.
+    """
+
+    factors: tuple[Coded, ...]
+    columns: Sequence[int]
+    scale: Exact
+    monomial: Monomial
+    term: str = ""
+
+    @property
+    def strides(self) -> list[int]:
+        return strides([factor.contrast.width(factor.full) for factor in self.factors])
+
+
+class Cover(NamedTuple):
+    """Part of a strip's cells times a monomial: ``sign / scale`` of each earlier column."""
+
+    earlier: Sequence[int]
+    own: Sequence[int]
+    signs: Sequence[float]
+    scale: Exact
+
+
+def strips_of(
+    terms: Sequence[Term], contrasts: Mapping[str, Contrast], numeric: Mapping[str, list[Scaled]]
+) -> Iterator[Strip]:
+    for term in terms:
+        for codes, full, widths, start in term.subterms:
+            steps = dict(zip(codes, strides(widths), strict=True))
+            factors = tuple(
+                Coded(c, contrasts[c], c in full) for c in sorted(codes) if c in contrasts
+            )
+            offsets = [start]
+            for code, contrast, is_full in factors:
+                cells = range(0, steps[code] * contrast.width(is_full), steps[code] or 1)
+                offsets = [offset + cell for cell in cells for offset in offsets]
+            numbers = [code for code in reversed(codes) if code in numeric]
+            for chosen in product(*(enumerate(numeric[code]) for code in numbers)):
+                step = sum(
+                    steps[c] * column for c, (column, _) in zip(numbers, chosen, strict=True)
+                )
+                value = (
+                    chosen[0][1] if len(chosen) == 1 else scaled_product((v, 1) for _, v in chosen)
+                )
+                if prod(widths):
+                    yield Strip(factors, [at + step for at in offsets], *value, term.name)
+
+
+class Span:
+    """The strips so far, by their monomials."""
+
+    def __init__(self) -> None:
+        self._strips: dict[tuple[int, ...], dict[Monomial, list[Strip]]] = {}
+
+    def add(self, strip: Strip) -> None:
+        by_monomial = self._strips.setdefault(_atoms(strip.monomial), {})
+        by_monomial.setdefault(strip.monomial, []).append(strip)
+
+    def covers(self, strip: Strip) -> dict[Monomial, list[Cover]]:
+        """The other monomials of the strip's atoms whose products with its cells are spanned."""
+        atoms = _atoms(strip.monomial)
+        if 2 ** len(atoms) <= len(self._strips):
+            subsets = [s for size in range(len(atoms) + 1) for s in combinations(atoms, size)]
+        else:
+            subsets = [subset for subset in self._strips if set(subset) <= set(atoms)]
+        return {
+            monomial: cover
+            for subset in subsets
+            for monomial, earlier in self._strips.get(subset, {}).items()
+            if monomial != strip.monomial and (cover := _cover(strip, earlier))
+        }
+
+    def constant(self) -> list[Cover]:
+        """The columns that add up to 1 in every row, if the formula guarantees some."""
+        return _cover(Strip((), [0], 1, ()), self._strips.get((), {}).get((), []))
+
+
+def _atoms(monomial: Monomial) -> tuple[int, ...]:
+    return tuple(atom for atom, _ in monomial)
+
+
+def _cover(strip: Strip, earlier: Sequence[Strip]) -> list[Cover]:
+    """A full coding is a constant beside the reduced one. Find each such piece in one strip."""
+    for other in earlier:
+        if other.factors == strip.factors:
+            return [Cover(other.columns, strip.columns, [1.0] * len(strip.columns), other.scale)]
+    covers = []
+    for chosen in product(*((True, False)[: 1 + factor.full] for factor in strip.factors)):
+        piece = {factor.code for factor, used in zip(strip.factors, chosen, strict=True) if used}
+        holder = next((other for other in earlier if _holds(other, piece)), None)
+        if not holder or any(
+            f.full and not f.contrast.split for f in strip.factors + holder.factors
+        ):
+            return []
+        covers.append(_piece(strip, holder, piece))
+    return covers
+
+
+def _holds(strip: Strip, piece: set[str]) -> bool:
+    codes = {factor.code for factor in strip.factors}
+    return piece <= codes and all(f.full or f.code in piece for f in strip.factors)
+
+
+def _piece(strip: Strip, holder: Strip, piece: set[str]) -> Cover:
+    from scipy import sparse
+
+    own, held = ({f.code: pair for *pair, f in _with_strides(s)} for s in (strip, holder))
+    maps, held_strides, own_strides = [], [], []
+    for code, contrast, _ in {f.code: f for f in strip.factors + holder.factors}.values():
+        part = slice(1, None) if code in piece else slice(0, 1)
+        (own_stride, own_full), (held_stride, held_full) = (
+            s.get(code, (0, False)) for s in (own, held)
+        )
+        matrix = sparse.identity(contrast.width(False) if code in piece else 1)
+        if contrast.split:
+            matrix = matrix @ contrast.split[0][part] if own_full else matrix
+            matrix = contrast.split[1][:, part] @ matrix if held_full else matrix
+        found = sparse.coo_array(matrix)
+        maps.append(Entries(found.row, found.col, found.data))
+        held_strides.append(held_stride)
+        own_strides.append(own_stride)
+    rows, columns, signs = kronecker(maps, held_strides, own_strides)
+    earlier, later = np.take(holder.columns, rows), np.take(strip.columns, columns)
+    return Cover(earlier.tolist(), later.tolist(), signs.tolist(), holder.scale)
+
+
+def _with_strides(strip: Strip) -> list[tuple[int, bool, Coded]]:
+    return [(s, f.full, f) for s, f in zip(strip.strides, strip.factors, strict=True)]
