@@ -156,6 +156,7 @@ def _labels_as_numbers(values: Any, name: str) -> Any:
 
 def missing_mask(values: Values) -> Mask | None:
     """Which rows are missing, or None if none is."""
+    mask: Any
     if isinstance(values, pd.Series):
         mask = np.asarray(values.array.isna())
     elif values.dtype.kind != "f" or not _has_nan(values):
@@ -174,7 +175,7 @@ def _has_nan(values: Floats) -> bool:
 
 def encode(values: Values) -> tuple[Indices, list[Any]]:
     """Codes (-1 where missing) and the distinct values, as Python objects."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
+    if isinstance(values, pd.Series) and isinstance(values.dtype, pd.CategoricalDtype):
         return values.array.codes, _as_python(values.dtype.categories)
     try:
         codes, distinct = pd.factorize(values)

@@ -11,7 +11,7 @@ import pandas as pd
 from linform.arrays import Floats
 from linform.data.alignment import align, true_rows
 from linform.data.columns import normalize
-from linform.data.source import PEEK_ROWS, Source, added_name
+from linform.data.source import PEEK_ROWS, PerRow, Source, added_name
 from linform.data.table import Table
 from linform.errors import DataError, LinformError
 from linform.extras import require
@@ -78,12 +78,17 @@ class DaskSource(Source):
         self._check_unchanged(marks)
         return summary
 
-    def per_row(self, compute: Callable[[Table], pd.DataFrame | pd.Series]) -> Any:
-        # Built on the caller's own frame, so that the result can be assigned to it. The price
-        # is that Dask may then join or skip partitions, which leaves them without a number.
+    def per_row(self, compute: PerRow, numbered: bool = True) -> Any:
         rows, task = self._rows(self._used, self._added), functools.partial(_apply, compute)
         meta = task(dd.utils.make_meta(rows))
-        return rows.map_partitions(task, meta=meta, enforce_metadata=False)
+        if not numbered:
+            # Dask knows that this result lines up with the caller's frame, but it may join or
+            # skip partitions as it sees fit.
+            return rows.map_partitions(task, meta=meta, enforce_metadata=False)
+        lazy = dask.delayed(task)
+        results = [lazy(partition, number) for number, partition in enumerate(self._partitions())]
+        divisions = rows.divisions if rows.known_divisions else None
+        return dd.from_delayed(results, meta, divisions, verify_meta=False)
 
     def peek(self) -> pd.DataFrame:
         head = self._frame.partitions[0].map_partitions(pd.DataFrame.head, PEEK_ROWS)

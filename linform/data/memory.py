@@ -10,7 +10,7 @@ from linform.arrays import Indices
 from linform.data.alignment import align, subset_positions, true_rows
 from linform.data.columns import Values, is_plain
 from linform.data.misreading import repeated_headers, shifted_columns, total_rows
-from linform.data.source import PEEK_ROWS, Source, added_name
+from linform.data.source import PEEK_ROWS, PerRow, Source, added_name
 from linform.data.table import Table
 from linform.errors import LinformWarning
 
@@ -83,7 +83,7 @@ class MemorySource(Source):
     def reduce(self, summarise: Callable[[Table], T], merge: Callable[[T, T], T]) -> T:
         return summarise(self.table)
 
-    def per_row(self, compute: Callable[[Table], pd.DataFrame | pd.Series]) -> Any:
+    def per_row(self, compute: PerRow, numbered: bool = True) -> Any:
         return compute(self.table)
 
     def doubts(self) -> tuple[LinformWarning, ...]:

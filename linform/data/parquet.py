@@ -15,7 +15,7 @@ from linform.data.alignment import align, subset_positions, true_rows
 from linform.data.arrow_columns import from_arrow, pa
 from linform.data.columns import Values
 from linform.data.parquet_files import ParquetFiles
-from linform.data.source import PEEK_ROWS, Source, added_name
+from linform.data.source import PEEK_ROWS, PerRow, Source, added_name
 from linform.data.table import Table
 from linform.errors import DataError
 from linform.progress import track
@@ -89,7 +89,7 @@ class ParquetSource(Source):
             subtrees.append(summary)
         return functools.reduce(merge, subtrees)
 
-    def per_row(self, compute: Callable[[Table], pd.DataFrame | pd.Series]) -> Any:
+    def per_row(self, compute: PerRow, numbered: bool = True) -> Any:
         results = list(map(compute, self._pass()))
         return pd.concat([result for result in results if len(result)] or results[:1])
 

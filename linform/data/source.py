@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 
@@ -11,6 +11,8 @@ from linform.data.table import Table
 from linform.errors import DataError, LinformWarning
 
 T = TypeVar("T")
+
+PerRow: TypeAlias = Callable[[Table], pd.DataFrame | pd.Series]
 
 PEEK_ROWS = 20
 
@@ -50,8 +52,12 @@ class Source(ABC):
         """Summarise every partition (there is at least one), and merge neighbours in order."""
 
     @abstractmethod
-    def per_row(self, compute: Callable[[Table], pd.DataFrame | pd.Series]) -> Any:
-        """Join each partition's result end to end: pandas, or a lazy collection on a cluster."""
+    def per_row(self, compute: PerRow, numbered: bool = True) -> Any:
+        """Join each partition's result end to end: pandas, or a lazy collection on a cluster.
+
+        If ``compute`` makes no use of ``Table.number``, say so with ``numbered=False``. A lazy
+        result can then be assigned to the caller's frame even where labels repeat.
+        """
 
     def first(self, find: Callable[[Table], T | None]) -> T | None:
         """The first result that is not None, trying the partitions in order where they live."""
