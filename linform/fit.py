@@ -10,14 +10,17 @@ import pandas as pd
 
 from linform.errors import LinformError, warn
 from linform.fit_attributes import FitAttributes
+from linform.fit_hints import INSTEAD
 from linform.inference import prediction, scoring, statistics, uncertainty
 from linform.inference.covariance import estimate_covariance
 from linform.inference.estimate import Estimate
 from linform.inference.uncertainty import Covariance
 
 if TYPE_CHECKING:
+    from linform.inference.hypotheses import FTest, TTest
     from linform.inference.influence import Influence
     from linform.model import Model
+    from linform.report.comparison import Comparison
     from linform.report.plots import Plots
     from linform.report.report import Report
 
@@ -234,7 +237,7 @@ class Fit(FitAttributes):
             warn(note)
         return Fit(self._estimate, covariance, self._model)
 
-    def t_test(self, r_matrix: Any) -> Any:
+    def t_test(self, r_matrix: Any) -> "TTest":
         """Test each of some linear constraints, given as text or as the rows of a matrix.
 
         Examples
@@ -247,7 +250,7 @@ class Fit(FitAttributes):
 
         return t_test(self._estimate, self._covariance, r_matrix)
 
-    def f_test(self, r_matrix: Any) -> Any:
+    def f_test(self, r_matrix: Any) -> "FTest":
         """Test some linear constraints jointly, given as text or as the rows of a matrix.
 
         Examples
@@ -260,7 +263,7 @@ class Fit(FitAttributes):
 
         return f_test(self._estimate, self._covariance, r_matrix)
 
-    def compare_f_test(self, restricted: "Fit") -> Any:
+    def compare_f_test(self, restricted: "Fit") -> tuple[float, float, float]:
         """Test this fit against one nested in it: F, its p-value, and the constraints' number.
 
         Examples
@@ -272,7 +275,8 @@ class Fit(FitAttributes):
         """
         from linform.inference.hypotheses import compare_f_test
 
-        return compare_f_test(self._estimate, contents(restricted, "compare_f_test")[0])
+        estimate, covariance = contents(restricted, "compare_f_test")
+        return compare_f_test(self._estimate, estimate, (self._covariance, covariance))
 
     def get_influence(self) -> "Influence":
         """Leverage, studentised residuals, Cook's distance, DFFITS and DFBETAS of each row.
@@ -332,7 +336,7 @@ class Fit(FitAttributes):
 
         return slopes(self._estimate, self._covariance, variable, at)
 
-    def compare_statsmodels(self) -> Any:
+    def compare_statsmodels(self) -> "Comparison":
         """This fit beside statsmodels', with each disagreement explained.
 
         ``agrees`` says whether the coefficients and standard errors share 6 digits.
@@ -369,6 +373,13 @@ class Fit(FitAttributes):
         from linform.storage import save
 
         save(self._estimate, self._covariance, path)
+
+    if not TYPE_CHECKING:  # which would take any misspelt attribute for a real one
+
+        def __getattr__(self, name: str) -> Any:
+            if name in INSTEAD:
+                raise AttributeError(f"A linform Fit has no {name}. Use {INSTEAD[name]}.")
+            return object.__getattribute__(self, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fit, (self._estimate, self._covariance, self._model)

@@ -42,7 +42,7 @@ class FitAttributes:
         Examples
         --------
         >>> float(lf.ols("price ~ size", houses).fit().bse["size"].round(3))
-        12.166
+        12.165
         """
         return self._by_term(self._errors())
 

@@ -1,5 +1,6 @@
 """The data, with what a fit says of each row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from linform.inference.predictor import Predictor
 from linform.inference.uncertainty import NEGLIGIBLE, Covariance, critical_value
 
 _ALPHA = 0.05
+_PerRow = Callable[[TablePart], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +35,8 @@ class _Extent:
             ranges[name] = min(ends), max(ends)
         return _Extent(ranges, max(self.leverage, other.leverage))
 
-    def excludes(self, part: TablePart, predictor: Predictor) -> Mask:
-        outside = _leverages(part, predictor) > self.leverage * (1 + NEGLIGIBLE)
+    def excludes(self, part: TablePart, leverages: Floats) -> Mask:
+        outside = leverages > self.leverage * (1 + NEGLIGIBLE)
         for name, (low, high) in self.ranges.items():
             if (values := _ordered(part, name)) is not None:
                 outside |= (values < low) | (values > high)
@@ -54,11 +56,14 @@ def augment(
             influence=RowInfluence.of(estimate),
         )
         return _joined(rows, rows.per_row(fitted_columns, pad=True))
-    measure = partial(_extent, predictor=predictor, names=estimate.design.columns)
+    basis = predictor.basis(estimate.factorization)
+    leverages = partial(_leverages, predictor=predictor, hat=basis @ basis.T)
+    measure = partial(_extent, leverages=leverages, names=estimate.design.columns)
     new_columns = partial(
         _new_columns,
         intervals=intervals,
         critical=critical_value(_ALPHA, covariance),
+        leverages=leverages,
         extent=estimate.rows.reduce(measure),
     )
     columns = rows.per_row(new_columns, pad=True)
@@ -89,15 +94,15 @@ def _fitted_columns(
 
 
 def _new_columns(
-    part: TablePart, intervals: Intervals, critical: float, extent: _Extent
+    part: TablePart, intervals: Intervals, critical: float, leverages: _PerRow, extent: _Extent
 ) -> dict[str, Floats]:
     columns = intervals.columns(part, critical)
     fitted = columns.pop("mean")
-    outside = extent.excludes(part, intervals.predictor) | np.isnan(fitted)
+    outside = extent.excludes(part, leverages(part)) | np.isnan(fitted)
     return {"fitted": fitted, **columns, "extrapolation": outside.astype(np.float64)}
 
 
-def _extent(part: TablePart, predictor: Predictor, names: list[str]) -> _Extent:
+def _extent(part: TablePart, leverages: _PerRow, names: list[str]) -> _Extent:
     counts = slice(None) if part.weights is None else part.weights > 0
     ranges = {}
     for name in names:
@@ -105,7 +110,7 @@ def _extent(part: TablePart, predictor: Predictor, names: list[str]) -> _Extent:
             present = values[counts][~np.isnan(values[counts])]
             if len(present):
                 ranges[name] = float(present.min()), float(present.max())
-    return _Extent(ranges, float(_leverages(part, predictor)[counts].max(initial=0)))
+    return _Extent(ranges, float(leverages(part)[counts].max(initial=0)))
 
 
 def _ordered(part: TablePart, name: str) -> Floats | None:
@@ -114,8 +119,6 @@ def _ordered(part: TablePart, name: str) -> Floats | None:
     return as_floats(values) if kind_of(values) != "label" and values.ndim == 1 else None
 
 
-def _leverages(part: TablePart, predictor: Predictor) -> Floats:
+def _leverages(part: TablePart, predictor: Predictor, hat: Floats) -> Floats:
     """As at a weight of 1, so that they measure only where a row lies."""
-    assert predictor.inverse is not None
-    matrix = predictor.inverse @ predictor.inverse.T
-    return part.collect(lambda block: block.quadratic(matrix), predictor.blocks(part))
+    return part.collect(lambda block: block.quadratic(hat), predictor.blocks(part))

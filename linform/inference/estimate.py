@@ -150,7 +150,7 @@ class Estimate:
         factorization = self.factorization
         if factorization.rank == len(self.coef) or self.leaves_out:
             return factorization.kept
-        return ~factorization.public_null.any(axis=1)
+        return np.asarray(~factorization.public_null.any(axis=1))
 
     @cached_property
     def withheld(self) -> str | None:

@@ -35,7 +35,8 @@ def predict(estimate: Estimate, new: Any, unseen: str = "raise") -> Any:
 
 
 def means(part: TablePart, predictor: Predictor) -> Floats:
-    return part.collect(predictor.mean, predictor.mean_blocks(part))
+    with np.errstate(all="ignore"):
+        return part.collect(predictor.mean, predictor.mean_blocks(part))
 
 
 def residuals_of(part: TablePart, residuals: Residuals, predictor: Predictor | None) -> Floats:
@@ -83,11 +84,11 @@ class Intervals:
     def moments(self, part: TablePart) -> tuple[Floats, Floats, Floats]:
         if not len(part):
             return np.empty(0), np.empty(0), np.empty(0)
-        mean, variance = part.collect(self._of_block, self.predictor.blocks(part))
+        with np.errstate(all="ignore"):
+            mean, variance = part.collect(self._of_block, self.predictor.blocks(part))
+            noise = self.noise if part.weights is None else self.noise / part.weights
         if _warn_if_undetermined(part, self.predictor, mean):
             variance[np.isnan(mean)] = np.nan
-        with np.errstate(all="ignore"):
-            noise = self.noise if part.weights is None else self.noise / part.weights
         return mean, np.sqrt(variance), np.sqrt(variance + noise)
 
     def moment(self, part: TablePart, number: int) -> Floats:

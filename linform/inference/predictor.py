@@ -45,8 +45,7 @@ class Probe:
         if (sizes > 1).any():
             # Far from the fitted rows the terms are larger, and so is their rounding.
             sizes -= _NULL_SHARE * _magnitudes(block).times(np.abs(combinations))
-        found: Mask = (sizes > 1).any(axis=0)
-        return found
+        return np.asarray((sizes > 1).any(axis=0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +58,6 @@ class Predictor:
         On the features of ``blocks``; they give the mean less ``offset``.
     plain
         Whether the mean needs none of the conditioner's extra features.
-    inverse
-        Gives the rows of Q. None for a design too wide to factor.
     null
         Finds the rows that a rank-deficient fit cannot determine.
     """
@@ -69,7 +66,6 @@ class Predictor:
     coef: Floats
     offset: float
     plain: bool
-    inverse: Floats | None = None
     null: Probe | None = None
 
     @classmethod
@@ -97,10 +93,9 @@ class Predictor:
         errors: Floats = response - self._centred_mean(block)
         return errors
 
-    def directions(self, block: Block) -> Floats:
-        """p by rows: each row's row of Q."""
-        assert self.inverse is not None
-        return block.times(self.inverse)
+    def basis(self, factors: Factorization) -> Floats:
+        """Features by p: gives the rows of Q on ``blocks``."""
+        return self.conditioner.coding @ with_response_row(factors.inverse)
 
     def _centred_mean(self, block: Block) -> Floats:
         mean = block.times(self.coef[: block.n_features])
@@ -114,31 +109,36 @@ class MeanVariance:
     """The variance of the fitted mean, on a predictor's ``blocks``."""
 
     matrix: Floats | None
+    # Kept apart, since the product may overflow where the variance does not.
+    unit: float = 1.0
     floor: float = 0.0
     undefined: Probe | None = None
 
     @classmethod
     def of(cls, estimate: Estimate, covariance: Covariance) -> "MeanVariance":
-        rank, inverse = estimate.rank, Predictor.of(estimate).inverse
-        if estimate.withheld or inverse is None:
+        factors = estimate.factorization
+        if estimate.withheld:
             return cls(None)
+        basis = Predictor.of(estimate).basis(factors)
         if covariance.meat is None:
-            return cls(estimate.scale * (inverse @ inverse.T))
-        mean_leverage = max(rank, 1) / estimate.totals.weight
-        floor = NEGLIGIBLE * mean_leverage * float(np.abs(covariance.meat).max())
+            return cls(basis @ basis.T, estimate.scale)
+        mean_leverage = max(factors.rank, 1) / estimate.totals.weight
         undefined = None
         if covariance.undefined is not None and len(covariance.undefined):
-            undefined = Probe.of(inverse @ covariance.undefined.T, NEGLIGIBLE * mean_leverage**0.5)
-        return cls(inverse @ covariance.meat @ inverse.T, floor, undefined)
+            undefined = Probe.of(basis @ covariance.undefined.T, NEGLIGIBLE * mean_leverage**0.5)
+        unit = float(np.abs(covariance.meat).max()) or 1.0
+        matrix = basis @ (covariance.meat / unit) @ basis.T
+        return cls(matrix, unit, NEGLIGIBLE * mean_leverage, undefined)
 
     def at(self, block: Block) -> Floats:
         if self.matrix is None:
             return np.full(len(block), np.nan)
         variance = block.quadratic(self.matrix)
+        # Two-way clustering can give a variance that is negative by more than rounding.
         variance[variance < -self.floor] = np.nan
         if self.undefined is not None:
             variance[self.undefined.finds(block)] = np.nan
-        return np.maximum(variance, 0)
+        return self.unit * np.maximum(variance, 0)
 
 
 def _predictor(estimate: Estimate) -> Predictor:
@@ -159,8 +159,7 @@ def _predictor(estimate: Estimate) -> Predictor:
     null = None
     if len(factors.dependent) and not estimate.solution.predicts_everywhere:
         null = _null_probe(estimate, len(conditioner.weak))
-    inverse = conditioner.coding @ with_response_row(factors.inverse)
-    return Predictor(conditioner, coef, layout.offset, plain, inverse, null)
+    return Predictor(conditioner, coef, layout.offset, plain, null)
 
 
 def _cancellation(factors: Factorization) -> float:

@@ -21,7 +21,7 @@ def aliased(
         # The last digits are rounding, and would show 2 as 1.9999999999999998.
         combinations[names[column]] = {
             names[other]: float(f"{-null[other]:.13g}")
-            for other in np.flatnonzero(null)
+            for other in np.flatnonzero(null).tolist()
             if other != column
         }
     return combinations
@@ -59,7 +59,7 @@ def _too_few_rows(factors: Factorization, names: Sequence[str], nobs: int, leave
     elif factors.rank < len(names):
         outcome = " Many other coefficients would fit as well."
     return (
-        f"The model has {counted(len(names), 'column')} but only {counted(nobs, 'row')}, so it "
+        f"The model has {counted(len(names), 'column')} and only {counted(nobs, 'row')}, so it "
         f"can fit any response exactly, and standard errors and tests are NaN.{outcome} "
         'Use more rows, fewer terms, or method="ridge".'
     )

@@ -45,7 +45,8 @@ class _Tally:
 
 def score(estimate: Estimate, new: Any, weights: Any = None, unseen: str = "raise") -> pd.Series:
     rows, _ = weighted_new_rows(estimate, new, weights, "its score", response=True, unseen=unseen)
-    tally = rows.reduce(partial(_tally, predictor=Predictor.of(estimate)))
+    with np.errstate(over="ignore"):
+        tally = rows.reduce(partial(_tally, predictor=Predictor.of(estimate)))
     if tally.undetermined:
         outcome = "the score goes by the other rows"
         warn(undetermined_note(tally.undetermined, tally.undetermined_labels, outcome))

@@ -3,11 +3,13 @@
 from math import inf, log, nan, pi
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
-from linform.arrays import EPS, Floats
+from linform.arrays import Floats
 from linform.inference.estimate import Estimate
-from linform.inference.uncertainty import NEGLIGIBLE, Covariance, f_p_value
-from linform.linalg.factorization import row_norms
+from linform.inference.uncertainty import Covariance, f_p_value
+from linform.inference.wald import wald_f
+from linform.linalg.factorization import Factorization
 
 # Up to this size a full SVD is quicker than an iteration for the largest singular value.
 _SMALL_MATRIX = 100
@@ -65,7 +67,9 @@ def fvalue(estimate: Estimate, covariance: Covariance) -> float:
         return inf
     if covariance.meat is None:
         return max(ess(estimate), 0.0) / df / estimate.scale
-    return _robust_wald(estimate, covariance.meat, covariance.undefined) / df
+    directions = _tested_directions(estimate)
+    effects = directions @ _effects_less_offset(estimate.factorization)
+    return wald_f(estimate, covariance, effects, directions)
 
 
 def f_pvalue(estimate: Estimate, covariance: Covariance) -> float:
@@ -74,8 +78,6 @@ def f_pvalue(estimate: Estimate, covariance: Covariance) -> float:
 
 def condition_number(estimate: Estimate) -> float:
     """Of the weighted design in its own units: the norm of R times that of its inverse."""
-    from scipy.linalg import solve_triangular
-
     factorization = estimate.factorization
     if len(factorization.dependent):
         return inf
@@ -105,36 +107,25 @@ def glance(estimate: Estimate, covariance: Covariance) -> dict[str, float]:
     }
 
 
-def _robust_wald(estimate: Estimate, meat: Floats, undefined: Floats | None) -> float:
-    """NaN where the covariance leaves some tested direction without a variance."""
-    from scipy.linalg import lapack, solve_triangular
-
+def _tested_directions(estimate: Estimate) -> Floats:
+    """Orthonormal directions that span the design, less the constant if it holds one."""
     factorization = estimate.factorization
-    kept = factorization.kept
-    unit = factorization.unit_effects[kept]
-    effects = factorization.effects[kept] - factorization.layout.offset * unit
-    meat = meat[np.ix_(kept, kept)]
-    leaning = np.empty((0, len(unit))) if undefined is None else undefined[:, kept]
-    if estimate.has_constant:
-        effects, leaning = _beside(unit, effects), _beside(unit, leaning)
-        meat = _beside(unit, _beside(unit, meat).T)
-    if (row_norms(leaning) > NEGLIGIBLE).any() or not np.isfinite(meat).all():
-        return nan
-    floor = 1e3 * EPS * len(meat) * meat.diagonal().max()
-    r, order, rank, _ = lapack.dpstrf(meat, tol=floor)
-    if rank < len(meat):
-        return nan
-    whitened = solve_triangular(r, effects[order - 1], trans="T")
-    return float(whitened @ whitened)
+    directions = np.eye(len(factorization.kept))[factorization.kept]
+    if not estimate.has_constant:
+        return directions
+    # Householder's reflection turns the first direction into the constant's.
+    normal = factorization.unit_effects.copy()
+    first = factorization.kept.argmax()
+    normal[first] += np.copysign(np.linalg.norm(normal), normal[first])
+    return directions[1:] - np.outer(directions[1:] @ normal, normal * (2 / (normal @ normal)))
 
 
-def _beside(unit: Floats, directions: Floats) -> Floats:
-    """The directions' coordinates at right angles to ``unit``, by Householder's reflection."""
-    normal = unit.copy()
-    normal[0] += np.copysign(np.linalg.norm(unit), unit[0])
-    along = directions @ normal * (2 / (normal @ normal))
-    coordinates: Floats = (directions - np.multiply.outer(along, normal))[..., 1:]
-    return coordinates
+def _effects_less_offset(factorization: Factorization) -> Floats:
+    """``Qᵀ(y - offset)``, each entry by whichever of two ways cancels less."""
+    r, working = factorization.working_r, factorization.working
+    shift = factorization.layout.offset * factorization.unit_effects
+    by_product = np.abs(r) @ np.abs(working) < np.abs(shift)
+    return np.where(by_product, r @ working, factorization.effects - shift)
 
 
 def _largest_singular_value(matrix: Floats) -> float:

@@ -5,7 +5,8 @@ linear function of ``Qᵀy``: the coefficients are the rows of ``factorization.r
 L of them are ``L @ root``, and the fitted value of a row is its row of Q.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -40,6 +41,8 @@ class Covariance:
         k by p: directions of unit length whose variance is unknown.
     principal
         Orthogonal axes and the meat on them, where ``meat`` loses digits in its small directions.
+    settings
+        The ``cov_kwds`` that give the same covariance again. A loaded fit has none.
     """
 
     kind: str
@@ -50,6 +53,7 @@ class Covariance:
     undefined: Floats | None = None
     notes: tuple[LinformWarning, ...] = ()
     principal: tuple[Floats, Floats] | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     def on_best_axes(self, directions: Floats) -> tuple[Floats, Floats]:
         """The directions and the meat, on the axes where the meat has most digits."""
@@ -67,7 +71,8 @@ def standard_errors(estimate: Estimate, covariance: Covariance) -> Floats:
 
 
 def covariance_matrix(estimate: Estimate, covariance: Covariance) -> Floats:
-    matrix = covariance_along(estimate, covariance, estimate.factorization.root)
+    with np.errstate(over="ignore"):
+        matrix = covariance_along(estimate, covariance, estimate.factorization.root)
     matrix[~estimate.identified] = matrix[:, ~estimate.identified] = np.nan
     return matrix
 

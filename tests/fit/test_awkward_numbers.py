@@ -1,7 +1,6 @@
 """Numbers on which other tools go wrong, against exact fractions or a clean refit."""
 
 from dataclasses import replace
-from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -9,28 +8,16 @@ import pytest
 import statsmodels.formula.api as smf
 
 import linform as lf
+from support.exact import ExactFit, fractions
 
 
 def exact_polynomial(x, y, degree, new):
     """Coefficients, standard errors, residuals, and the mean and its standard error at ``new``."""
-    size = degree + 1
-    design, ahead = (
-        np.array([[Fraction(value) ** power for power in range(size)] for value in values])
-        for values in (x.tolist(), new.tolist())
-    )
-    response = np.array([Fraction(value) for value in y.tolist()])
-    table = np.hstack([design.T @ design, np.eye(size, dtype=int).astype(object)])
-    for pivot in range(size):
-        table[pivot] /= table[pivot, pivot]
-        for row in set(range(size)) - {pivot}:
-            table[row] -= table[row, pivot] * table[pivot]
-    inverse = table[:, size:]
-    coef = inverse @ (design.T @ response)
-    resid = response - design @ coef
-    scale = resid @ resid / (len(y) - size)
-    variances = [scale * inverse.diagonal(), scale * (ahead @ inverse * ahead).sum(axis=1)]
-    bse, mean_se = (np.sqrt(each.astype(float)) for each in variances)
-    return coef.astype(float), bse, resid.astype(float), (ahead @ coef).astype(float), mean_se
+    exact = ExactFit.of([fractions(x) ** power for power in range(degree + 1)], y)
+    ahead = np.column_stack([fractions(new) ** power for power in range(degree + 1)])
+    variances = exact.scale * (ahead @ exact.inverse * ahead).sum(axis=1)
+    found = exact.coef, exact.bse, exact.resid, ahead @ exact.coef, variances.astype(float) ** 0.5
+    return [values.astype(float) for values in found]
 
 
 def only_warning(fit, category=lf.RankDeficiencyWarning):

@@ -157,8 +157,7 @@ def wide():
 
 @pytest.mark.parametrize(
     "name",
-    "rank df_resid df_model aliased bse tvalues pvalues conf_int cov_params fvalue aic scale "
-    "condition_number get_prediction".split(),
+    ["rank", "df_resid", "df_model", "aliased", "bse", "tvalues", "pvalues", "conf_int", "cov_params", "fvalue", "aic", "scale", "condition_number", "get_prediction"],
 )
 def test_a_wide_fit_refuses_what_needs_the_rank(wide, name):
     with pytest.raises(lf.LinformError, match="10,001 columns"):

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import patsy
@@ -5,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import linform as lf
+from linform.design import filling
 
 TERMS = ["x", "z", "I(x**2)", "x:z", "np.log(u)", "g", "g:z", "flag", "center(u)"]
 
@@ -55,6 +58,19 @@ def test_row_order_does_not_change_a_fit(formula, seed, weighted, key):
     assert_close_in_errors(other.params, fit.params, fit.bse)
     np.testing.assert_allclose(other.bse, fit.bse, rtol=1e-10)
     np.testing.assert_allclose(other.resid.sort_index(), fit.resid, atol=1e-10)
+
+
+@given(formulas, seeds, st.booleans(), st.integers(1, 59))
+def test_block_size_does_not_change_a_fit(formula, seed, weighted, size):
+    def results():
+        fit = fit_of(formula, data, weighted)
+        rows = [fit.augment().iloc[:, -4:], fit.get_prediction(data).summary_frame()]
+        return np.concatenate([fit.tvalues, fit.bse, fit.score(data), *map(np.ravel, rows)])
+
+    data = sample(seed)
+    expected = results()
+    with patch.object(filling, "MOST_ROWS", size):
+        np.testing.assert_allclose(results(), expected, rtol=1e-9, atol=1e-11)
 
 
 @given(formulas, seeds, st.integers(-9, 9), st.integers(-9, 9))
