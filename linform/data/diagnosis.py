@@ -30,7 +30,7 @@ _NUMBER = re.compile(
     rf"(?:'|=\"?)?[<>~≈≤≥]? ?\(?[-+−–]? ?{_MONEY}? ?[-+−–]?(?:\d[\d,.' ’_]*|[.,]\d+)(?:e[-+]?\d+)?"
     rf"(?: ?(?:%|{_MONEY}|[km]))?[-)*\"]*"
 )
-_WITH_UNIT = re.compile(r"[-+]?\d[\d,.]* ?([^\d]{1,12})")
+_WITH_UNIT = re.compile(r"[-+]?\d[\d,.]* ?([^\d]{1,12}(?:(?<=[a-z^])[23])?)")
 _PLACEHOLDERS = {"", *re.split(" ", "- -- – — ? . .. ... na n/a n.a. nan null none missing")}
 _SHEET_ERROR = re.compile(r"#[a-z/0]+[!?]?|#+")
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")

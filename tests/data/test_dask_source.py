@@ -59,10 +59,16 @@ def test_unused_columns_are_not_read(tmp_path, frame):
 def test_a_result_per_row_is_lazy_and_can_be_assigned(restarting, frame):
     with dask.config.set(scheduler=never):
         source, name = open_source(restarting).select(["x"]).with_column("weights", "w")
-        both = source.per_row(lambda t: pd.Series(t.values("x") + t.values(name), t.index))
+        both = source.per_row(
+            lambda table: pd.Series(table.values("x") + table.values(name), table.index),
+            numbered=False,
+        )
+        numbers = source.per_row(lambda table: pd.Series(table.number, table.index))
         restarting["both"] = both
     expected = (frame["x"] + frame["w"]).tolist()
     assert both.compute().tolist() == expected
+    assert numbers.compute().tolist() == [row // 2 for row in range(40)]
+    assert numbers.partitions[3].compute().tolist() == [3, 3]
     assert restarting.compute()["both"].tolist() == expected
     assert (restarting["both"] - restarting["u0"]).compute().tolist() == frame["w"].tolist()
 

@@ -1,0 +1,202 @@
+"""Columns and per-row arguments that other tools misread, each against a clean fit elsewhere."""
+
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import linform as lf
+
+ROWS = 24
+
+
+@pytest.fixture
+def frame():
+    rng = np.random.default_rng(1)
+    x, g = rng.integers(0, 4000, ROWS) / 100, np.tile(["north", "south", "west"], ROWS // 3)
+    columns = {"x": x, "k": rng.integers(0, 50, ROWS), "b": rng.random(ROWS) < 0.5, "g": g}
+    columns |= {"w": rng.uniform(1, 3, ROWS), "firm": rng.permutation(ROWS) % 6}
+    return pd.DataFrame(columns).assign(y=x + rng.normal(size=ROWS))
+
+
+def assert_agrees(fit, expected):
+    pd.testing.assert_series_equal(fit.params, expected.params, rtol=1e-9, check_names=False)
+    assert_allclose(fit.bse, expected.bse, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda frame: frame.convert_dtypes(),
+        lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
+        lambda frame: frame.convert_dtypes().astype(object),
+        lambda frame: frame.assign(x=[Decimal(str(value)) for value in frame["x"]]),
+        lambda frame: frame.to_dict("list"),
+        lambda frame: frame.to_dict(),
+    ],
+    ids=["nullable", "arrow", "object", "Decimal", "lists", "dicts"],
+)
+def test_any_storage_gives_the_fit_of_plain_dtypes(frame, convert):
+    gaps = frame.astype({"b": object})
+    for row, name in enumerate("xkbgy"):
+        gaps[name] = gaps[name].mask(gaps.index == row)
+    formula = "y ~ x + I(k**2) + b + g"
+    fit = lf.ols(formula, convert(gaps), missing="drop").fit()
+    assert_agrees(fit, smf.ols(formula, frame[5:]).fit())
+    assert fit.dropped.tolist() == list("xkbgy")
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["{}", "{},5", "$1,2{:02}", "{} %", "({})", "−{}", "{} 000", "'{}", "{}.5 kg", "2024-03-{:02}"],
+)
+def test_text_that_is_mostly_numbers_or_dates_is_refused(frame, spelling):
+    frame["t"] = [spelling.format(row + 1) for row in range(ROWS)]
+    with pytest.raises(lf.DataError, match=r"pd\.to_.*C\(t\)") as refusal:
+        lf.ols("y ~ t", frame).fit()
+    assert repr(frame["t"][0]) in str(refusal.value)
+
+
+@pytest.mark.parametrize("rows", [ROWS, 5000])
+@pytest.mark.parametrize("stray", ["?", "#DIV/0!", "about 7", " "])
+def test_one_stray_cell_is_shown(stray, rows):
+    cells = [f"{row}.5" for row in range(rows)]
+    cells[-7] = stray
+    for formula in ("y ~ t", "t ~ y", "y ~ log(t)", "y ~ I(t * 2)"):
+        with pytest.raises(lf.LinformError, match=r"pd\.to_numeric") as refusal:
+            lf.ols(formula, {"t": cells, "y": range(rows)}).fit()
+        assert repr(stray) in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["10 mg", "20 mg", "40 mg"],
+        ["18-25", "26-40", "65+"],
+        ["Q1", "Q2", "Q3"],
+        ["Jan", "Feb", "Mar"],
+        ["Market 10", "Market 11", "Market 12"],
+        ["1st", "2nd", "3rd"],
+        ["nan", "NA", "None"],
+    ],
+    ids=lambda levels: levels[0],
+)
+def test_real_categories_are_not_taken_for_numbers(frame, levels):
+    frame["g"] = levels * (ROWS // 3)
+    means = frame.groupby("g")["y"].mean()
+    pd.testing.assert_series_equal(
+        lf.ols("y ~ 0 + g", frame).fit().params, means.rename("g[{}]".format), check_names=False
+    )
+
+
+def test_numbers_declared_a_category_are_one(frame):
+    frame["g"] = ["12", "7", "007"] * (ROWS // 3)
+    assert_agrees(lf.ols("y ~ C(g)", frame).fit(), smf.ols("y ~ C(g)", frame).fit())
+    frame["g"] = frame["g"].astype("category")
+    assert_agrees(lf.ols("y ~ g", frame).fit(), smf.ols("y ~ g", frame).fit())
+
+
+@pytest.mark.parametrize("twin", ["North", "north ", "north\xa0", "\u200bnorth"])
+def test_levels_that_look_alike_are_named(frame, twin):
+    frame.loc[[0, 3], "g"] = twin
+    with pytest.warns(lf.LinformWarning, match="case or padding") as caught:
+        lf.ols("y ~ g", frame).fit()
+    assert repr(twin) in str(caught[0].message)
+    assert "'north'" in str(caught[0].message)
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_dates_and_durations_are_in_days(frame, unit):
+    span = pd.to_timedelta(frame["k"] * 6, "h").dt.as_unit(unit)
+    for t, days, said in [
+        (span, frame["k"] / 4, "days"),
+        ((pd.Timestamp("2020-01-01") + span).dt.as_unit(unit), 18262 + frame["k"] / 4, "1970"),
+    ]:
+        fit = lf.ols("y ~ t", frame.assign(t=t)).fit()
+        assert_agrees(fit, smf.ols("y ~ t", frame.assign(t=days)).fit())
+        assert said in fit.summary().as_text()
+
+
+def test_a_response_may_be_boolean_but_not_a_label(frame):
+    expected = smf.ols("b ~ x", frame.astype({"b": float})).fit()
+    for dtype in (bool, "boolean", object):
+        assert_agrees(lf.ols("b ~ x", frame.astype({"b": dtype})).fit(), expected)
+    for data in (frame, frame.astype({"g": "category"})):
+        with pytest.raises(lf.DataError, match="response g must be numbers"):
+            lf.ols("g ~ x", data).fit()
+
+
+def test_levels_without_a_usable_row_get_no_column(frame):
+    frame["g"] = pd.Categorical(frame["g"], ["unused", "west", "south", "north"])
+    frame.loc[frame["g"] == "west", "x"] = np.nan
+    clean = frame.dropna().assign(g=lambda rows: rows["g"].cat.remove_unused_categories())
+    assert_agrees(
+        lf.ols("y ~ g + x", frame, missing="drop").fit(), smf.ols("y ~ g + x", clean).fit()
+    )
+
+
+def test_an_identifier_as_a_factor_is_refused_with_its_level_count():
+    rows = 12_000
+    data = {"y": np.arange(rows), "customer": [f"c{row}" for row in range(rows)]}
+    with pytest.raises(lf.LinformError, match=r"customer.*12,000 levels"):
+        lf.ols("y ~ customer", data).fit()
+
+
+INDEXES = {
+    "repeated": pd.Index(np.arange(ROWS) % 5),
+    "unsorted": pd.Index([f"r{row * 7 % ROWS}" for row in range(ROWS)], name="row"),
+    "levels": pd.MultiIndex.from_product([["b", "a"], range(ROWS // 2)], names=["outer", "inner"]),
+    "dates": pd.date_range("2020-01-01", periods=ROWS)[::-1],
+}
+
+
+@pytest.mark.parametrize("index", INDEXES)
+def test_any_index_comes_back(frame, index):
+    frame.loc[4, "x"] = np.nan
+    expected = smf.wls("y ~ x + g", frame.dropna(), weights=frame.dropna()["w"]).fit()
+    frame.index = INDEXES[index]
+    fit = lf.wls("y ~ x + g", frame, weights=frame["w"], missing="drop").fit()
+    assert_allclose(fit.resid, expected.resid, atol=1e-10)
+    pd.testing.assert_index_equal(fit.resid.index, frame.dropna().index)
+    pd.testing.assert_index_equal(fit.predict(frame).index, frame.index)
+    assert fit.dropped.index.tolist() == [frame.index[4]]
+
+
+@pytest.mark.parametrize("index", ["unsorted", "levels", "dates"])
+def test_series_in_another_order_are_aligned_and_follow_dropped_rows(frame, index):
+    frame.loc[[4, 9], "x"] = np.nan
+    clean = frame[frame["k"] > 5].dropna()
+    expected = smf.wls("y ~ x", clean, weights=clean["w"]).fit(
+        cov_type="cluster", cov_kwds={"groups": clean["firm"]}
+    )
+    frame.index = INDEXES[index]
+    other = frame.sample(frac=1, random_state=0)
+    model = lf.wls("y ~ x", frame, other["k"] > 5, weights=other["w"], missing="drop")
+    assert_agrees(model.fit(cov_type="cluster", cov_kwds={"groups": other["firm"]}), expected)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [(INDEXES["repeated"], "repeated index labels"), (range(ROWS), "lacks the rows 0")],
+)
+def test_series_that_cannot_be_aligned_are_refused(frame, labels, message):
+    frame.index = labels
+    other = frame.iloc[:0:-1]
+    for attempt in (
+        lambda: lf.wls("y ~ x", frame, weights=other["w"]),
+        lambda: lf.ols("y ~ x", frame, other["b"]),
+        lambda: lf.ols("y ~ x", frame).fit(cov_type="cluster", cov_kwds={"groups": other["firm"]}),
+    ):
+        with pytest.raises(lf.DataError, match=message):
+            attempt()
+
+
+def test_a_fit_outlives_edits_to_its_frame(frame):
+    expected = smf.wls("y ~ x + g", frame, weights=frame["w"]).fit()
+    resid, weights = expected.resid.copy(), frame["w"].to_numpy(copy=True)
+    model = lf.wls("y ~ x + g", frame, weights=weights)
+    frame.loc[:5, ["x", "y"]], frame.loc[0, "g"], weights[:9] = 0.0, "west", 50
+    assert_allclose(model.fit().resid, resid, atol=1e-10)
