@@ -48,8 +48,8 @@ class Census:
         """Refuse if no row is left, or if a row was dropped that must not be."""
         if self.dropped and missing == "raise":
             raise DataError(
-                f"Values are missing in {counted(self.dropped.total(), 'row')} ({self._by_column()})"
-                '. Fill them in, or pass missing="drop" to leave those rows out.'
+                f"Values are missing in {counted(self.dropped.total(), 'row')} "
+                f'({self._by_column()}). Fill them in, or pass missing="drop" to leave those rows out.'
             )
         if self.dropped and not len(self):
             raise DataError(

@@ -19,7 +19,7 @@ from linform.design.namespace import Namespace
 from linform.design.nodes import Column
 from linform.design.observations import Observations, Reader
 from linform.design.reading import Reading
-from linform.design.states import learn_states, live_nodes
+from linform.design.states import learn_states
 from linform.design.survey import Sighting, response_variable, settle, sight
 from linform.design.variables import Variable
 from linform.errors import DataError, check_choice
@@ -69,9 +69,9 @@ def new_rows(
 ) -> Observations:
     """Rows to predict or score. One that lacks a value, or has an unseen level, is not usable."""
     check_choice("unseen", unseen, ("raise", "nan"))
-    design.states.require_portable()
+    design.states.require_portable(design.nodes(response))
     source = open_source(data)
-    live = live_nodes(design.nodes(response), design.states)
+    live = design.states.live(design.nodes(response))
     names = [*dict.fromkeys(node.name for node in live if isinstance(node, Column))]
     present = set(source.columns)
     for name in names:

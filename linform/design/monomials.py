@@ -92,7 +92,7 @@ class Atoms:
             scale = 1 / last if last else -1
             return scaled_product([(self._expanded(args[0]), 1), (Scaled(scale, ()), 1)])
         power = 2 if name == "square" else last if name in ("power", "float_power") else None
-        if power in range(1, limits.DEGREE + 1):
+        if power and power in range(1, limits.DEGREE + 1):
             return scaled_product([(self._expanded(args[0]), int(power))])
         return self._atom(node)
 

@@ -136,18 +136,22 @@ class Observations:
         return self._reduce(summarise, merge)
 
     def per_row(
-        self, compute: Callable[[TablePart], Any], name: str | None = None, pad: bool = False
+        self,
+        compute: Callable[[TablePart], Any],
+        name: str | None = None,
+        pad: bool = False,
+        placed: bool = False,
     ) -> Any:
         """A Series from an array per part, or a DataFrame from a dict of arrays.
 
-        With ``pad`` the unusable rows are there too, as NaN.
+        With ``pad`` the unusable rows are there too, as NaN. ``compute`` may read the part's
+        ``start`` only if ``placed``.
         """
-        return self.source.per_row(
-            partial(_on, self._parts(), partial(_labelled, compute, name, pad))
-        )
+        labelled = partial(_labelled, compute, name, pad)
+        return self.source.per_row(partial(_on, self._parts(), labelled), numbered=placed)
 
     def dropped(self) -> Any:
-        return self.source.per_row(partial(_on, self._parts(), TablePart.dropped))
+        return self.source.per_row(partial(_on, self._parts(), TablePart.dropped), numbered=False)
 
     def matrix(self) -> tuple[Floats, Floats]:
         """The user's columns and the response, written out."""

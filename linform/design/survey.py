@@ -1,6 +1,7 @@
 """Finds out what each expression is: numbers of what width, or a factor with which levels."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,17 +30,24 @@ class Sighting:
     order: tuple[Any, ...] | None = None
 
     def merged(self, other: "Sighting", code: str) -> "Sighting":
-        if (self.kind, self.width) != (other.kind, other.width) and not (
-            self.counts and other.counts
-        ):
+        if (self.kind, self.width) != (other.kind, other.width):
             raise DataError(
                 f"{code} is a {self.kind} in some partitions and a {other.kind} in others. "
                 "Give it one type throughout."
             )
         counts = Counter(self.counts)
         counts.update(other.counts)
-        order = self.order if self.order == other.order else None
+        order = self.order and other.order and _joint_order(self.order, other.order)
         return Sighting(self.kind, self.width, self.single or other.single, counts, order)
+
+
+def _joint_order(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Partitions may each list only their own categories."""
+    shorter, longer = sorted((first, second), key=len)
+    kept = set(shorter)
+    if shorter == tuple(level for level in longer if level in kept):
+        return longer
+    return _in_order({*first, *second})
 
 
 def sight(factor: Factor, reading: Reading) -> Sighting:
@@ -122,7 +130,8 @@ def _refuse_unconverted(code: str, seen: Sighting, other_remedy: str) -> None:
         remedy = (
             "pd.to_datetime"
             if kind == "dates"
-            else "pd.to_numeric, or read the file with the right decimal=, thousands= and na_values="
+            else "pd.to_numeric, or read the file with the right decimal=, thousands= and "
+            "na_values="
         )
         raise DataError(
             f"{code} is stored as text, but most of it looks like {kind}. One cell is {cell!r}. "
@@ -145,7 +154,11 @@ def _levels(factor: Factor, seen: Sighting) -> tuple[Any, ...]:
         return tuple(level for level in seen.order if level in seen.counts)
     if seen.kind == "boolean":
         return (False, True)
+    return _in_order(seen.counts)
+
+
+def _in_order(levels: Collection[Any]) -> tuple[Any, ...]:
     try:
-        return tuple(sorted(seen.counts))
+        return tuple(sorted(levels))
     except TypeError:
-        return tuple(sorted(seen.counts, key=lambda level: (type(level).__name__, repr(level))))
+        return tuple(sorted(levels, key=lambda level: (type(level).__name__, repr(level))))

@@ -114,7 +114,8 @@ class _Attempt:
         replaced = to_public.precise_times(conditioner.combinations).high
         through = replaced @ inverse[conditioner.weak]
         inverse[conditioner.weak] = 0
-        return to_public @ inverse + through
+        root: Floats = to_public @ inverse + through
+        return root
 
     @cached_property
     def unit_errors(self) -> Floats:
