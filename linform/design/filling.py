@@ -163,6 +163,12 @@ class Filler:
         count = len(program.features)
         return Block(panels, buffer[:count], None, rows, None if low is None else low[:count])
 
+    def empty(self, precise: bool) -> Block:
+        """A block of no rows."""
+        nothing, codes = np.empty((len(self.program.features), 0)), np.empty(0, np.intp)
+        panels = [Panel(start, size, codes) for start, size, _, _ in self.program.panels.values()]
+        return Block(panels, nothing, None, slice(0, 0), nothing if precise else None)
+
     def _cells(self, rows: Positions) -> dict[Cells, Indices]:
         codes = {code: lookup(rows) for code, lookup in self.codes.items()}
         return {

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from math import isfinite
 from typing import Any, NoReturn
@@ -94,7 +95,10 @@ class TablePart:
         return self.reading.dropped().iloc[: None if self._whole else 0]
 
     def blocks(self, precise: bool = False, positions: Indices | None = None) -> Iterator[Block]:
+        """At least one, so that a result has its shape even where there are no rows."""
         filler, buffer = self._filler, None
+        if not len(self) and positions is None:
+            yield replace(filler.empty(precise), weights=self.weights)
         for span in filler.spans(len(self if positions is None else positions)):
             rows = span if positions is None else positions[span]
             size = span.stop - span.start
@@ -117,11 +121,8 @@ class TablePart:
             if joined is None:
                 joined = np.empty((*values.shape[:-1], len(self)), values.dtype)
             joined[..., block.rows] = values
-        return np.empty((*compute(self._no_rows()).shape[:-1], 0)) if joined is None else joined
-
-    def _no_rows(self) -> Block:
-        program = self._filler.program
-        return Block((), np.empty((program.n_coded + len(program.features), 0)), None, slice(0))
+        assert joined is not None
+        return joined
 
     def _in_table(self, rows: Positions) -> Positions:
         return rows if self.usable is None else self.usable[rows]

@@ -276,4 +276,4 @@ def _precise_products(part: Part, conditioner: Conditioner) -> Twofold:
         if block.weights is not None:
             weak = weak * Twofold.of(block.weights)
         totals.append(weak @ features.T)
-    return sum(totals[1:], totals[0]) if totals else _products(part, conditioner)
+    return sum(totals[1:], totals[0])

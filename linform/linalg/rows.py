@@ -62,7 +62,10 @@ class Part(Protocol):
     def __len__(self) -> int: ...
 
     def blocks(self, precise: bool = False, positions: Indices | None = None) -> Iterator[Block]:
-        """All rows in order, or those at ``positions``; in double-double if ``precise``."""
+        """All rows in order, or those at ``positions``; in double-double if ``precise``.
+
+        A part without rows gives one empty block.
+        """
 
 
 class Rows(Protocol):
