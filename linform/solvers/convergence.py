@@ -19,7 +19,7 @@ DEFAULT_TOL = 1e-8
 # A near-perfect fit is measured as if its residual SD were this share of the fitted values' norm.
 _LEAST_NOISE = 1e-7
 # A run aims at the digits of a coefficient itself down to this share of its standard error.
-_SMALLEST_T = 1e-2
+_SMALLEST_T = 1e-6
 # With larger t-values only, the aim stays well inside what valid standard errors need.
 _LARGEST_T = 1e5
 

@@ -33,7 +33,7 @@ class Ridge:
     --------
     >>> model = lf.ols("price ~ size + bedrooms", houses)
     >>> model.fit(lf.Ridge(alpha=10)).params.round(1).tolist()
-    [99811.0, 103.3, 10722.1]
+    [100134.5, 106.8, 8386.7]
     >>> round(model.fit("ridge").solution.alpha, 1)
     0.7
     """

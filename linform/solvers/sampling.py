@@ -1,53 +1,44 @@
-"""Random draws of rows from all partitions, held in memory and served in batches."""
+"""Random batches of rows, mixed across all partitions."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
+from math import ceil
 
 import numpy as np
 
-from linform.arrays import Floats, Positions
+from linform.arrays import Floats, Indices
 from linform.linalg.blocks import Block, Panel
 from linform.linalg.rows import Part, Rows
 
-
-def draw(rows: Rows, share: float, rng: np.random.Generator) -> Block | None:
-    """About this share of the rows, without replacement, or None if it came to no rows."""
-    blocks = rows.reduce(partial(_drawn, share=share, seed=int(rng.integers(2**63))))
-    if not blocks:
-        return None
-    panels = [
-        Panel(
-            same[0].start,
-            same[0].size,
-            np.concatenate([panel.codes for panel in same]),
-            _joined([panel.values for panel in same]),
-        )
-        for same in zip(*(block.panels for block in blocks), strict=True)
-    ]
-    # Stored row by row, so that shuffling moves each row in one piece.
-    dense = np.concatenate([block.dense.T for block in blocks], out=_row_major(blocks)).T
-    return Block(panels, dense, _joined([block.weights for block in blocks]), slice(None))
+# The most values that are held for shuffling at one time.
+_MOST_CELLS = 2**22
 
 
-def batches(sample: Block, size: int, rng: np.random.Generator) -> Iterator[Block]:
-    """The sample's rows in a random order, ``size`` at a time."""
-    order = rng.permutation(len(sample))
-    for start in range(0, len(order), size):
-        rows = order[start : start + size]
-        yield _picked(sample, rows, sample.dense.T.take(rows, axis=0).T)
+def random_batches(
+    rows: Rows, share: float, size: int, rng: np.random.Generator
+) -> Iterator[Block]:
+    """About this share of the rows, without replacement and in a random order.
+
+    Each row gets a random ticket. One pass fetches a range of tickets that fits in memory.
+    """
+    cells = share * len(rows) * (rows.layout.n_features - rows.layout.ones)
+    seed = int(rng.integers(2**63))
+    for low, high in pairwise(np.linspace(0, share, ceil(cells / _MOST_CELLS) + 1)):
+        if blocks := rows.reduce(partial(_drawn, low=low, high=high, seed=seed)):
+            sample = _joined(blocks)
+            del blocks
+            for batch in np.array_split(rng.permutation(len(sample)), ceil(len(sample) / size)):
+                yield _picked(sample, batch, sample.dense.T.take(batch, axis=0).T)
 
 
-def _drawn(part: Part, share: float, seed: int) -> list[Block]:
+def _drawn(part: Part, low: float, high: float, seed: int) -> list[Block]:
     positions = None
-    if share < 1:
-        # The gaps between rows that are each drawn with this probability.
-        rng, expected = np.random.default_rng([seed, part.start]), share * len(part)
-        positions = np.cumsum(rng.geometric(share, int(expected + 6 * expected**0.5) + 10)) - 1
-        positions = positions[positions < len(part)]
-        if not len(positions):
-            return []
-    # A block's arrays are reused for the next one.
+    if high - low < 1:
+        tickets = np.random.default_rng([seed, part.start]).random(len(part))
+        positions = np.flatnonzero((low <= tickets) & (tickets < high))
+    # Copied, since a block's arrays are reused for the next one.
     return [
         _picked(block, np.arange(len(block)), block.dense.copy())
         for block in part.blocks(False, positions)
@@ -55,7 +46,7 @@ def _drawn(part: Part, share: float, seed: int) -> list[Block]:
     ]
 
 
-def _picked(block: Block, rows: Positions, dense: Floats) -> Block:
+def _picked(block: Block, rows: Indices, dense: Floats) -> Block:
     panels = [
         replace(panel, codes=panel.codes[rows], values=_at(panel.values, rows))
         for panel in block.panels
@@ -63,14 +54,26 @@ def _picked(block: Block, rows: Positions, dense: Floats) -> Block:
     return Block(panels, dense, _at(block.weights, rows), rows)
 
 
-def _row_major(blocks: list[Block]) -> Floats:
-    return np.empty((sum(map(len, blocks)), len(blocks[0].dense)))
+def _joined(blocks: list[Block]) -> Block:
+    panels = [
+        Panel(
+            same[0].start,
+            same[0].size,
+            np.concatenate([panel.codes for panel in same]),
+            _end_to_end([panel.values for panel in same]),
+        )
+        for same in zip(*(block.panels for block in blocks), strict=True)
+    ]
+    # Stored row by row, so that shuffling moves each row in one piece.
+    by_row = np.empty((sum(map(len, blocks)), len(blocks[0].dense)))
+    np.concatenate([block.dense.T for block in blocks], out=by_row)
+    return Block(panels, by_row.T, _end_to_end([block.weights for block in blocks]), slice(None))
 
 
-def _at(values: Floats | None, rows: Positions) -> Floats | None:
+def _at(values: Floats | None, rows: Indices) -> Floats | None:
     return None if values is None else values[rows]
 
 
-def _joined(pieces: list[Floats | None]) -> Floats | None:
+def _end_to_end(pieces: list[Floats | None]) -> Floats | None:
     present = [piece for piece in pieces if piece is not None]
     return np.concatenate(present) if present else None

@@ -11,39 +11,38 @@ from linform.linalg.blocks import Block
 from linform.linalg.factorization import with_response_row
 from linform.progress import track
 from linform.solvers.convergence import shortfall
+from linform.solvers.lsmr import LSMR
 from linform.solvers.problem import Problem
-from linform.solvers.sampling import batches, draw
+from linform.solvers.sampling import random_batches
 from linform.solvers.settings import check_count, check_number
 from linform.solvers.solution import Solution
-from linform.solvers.systems import Point
 from linform.solvers.trace import Trace
 
 _MOST_EPOCHS = 1000
 _BATCHES_PER_EPOCH = 64
+_SMALL_BATCH = 16
 # The first epoch's steps add up to this, so it shrinks the error by about e to this power.
 _FIRST_STRIDE = 4.0
-# An epoch draws this many rows for each column, but no fewer rows and no more values than these.
+_GROWTH = 1.2
+# An epoch draws this many rows for each column, and at least this many.
 _ROWS_PER_COLUMN = 5000
 _LEAST_ROWS = 2**15
-_MOST_CELLS = 2**23
 # An exact fit is measured as if this share of the response's squares were left over.
 _LEAST_SSR = 1e-14
-# With no factor the excess is estimated from the slope, which understates it.
-_CAUTION = 20
 
 
 @dataclass(frozen=True)
 class StochasticGradientDescent:
     """Mini-batch descent over shuffled rows, until E_in is within ``tol`` of its minimum.
 
-    The step size needs no tuning. It falls to zero within each epoch, never overshoots on
-    its own batch, and is halved after an epoch that did not help. The coefficients can end
+    The step size needs no tuning. It never overshoots on its own batch, grows a little
+    after an epoch that helped, and is halved after one that did not. The coefficients can end
     several standard errors from the least-squares ones, and then the fit gives no inference.
 
     Parameters
     ----------
     batch_size : int, optional
-        The rows in each step. By default a 64th of an epoch.
+        The rows in each step. By default a 64th of an epoch, or more for small data.
     max_iter : int, optional
         Stop after this many epochs. An epoch is all rows, or a fresh random sample of them
         where there are many more than the columns need.
@@ -73,38 +72,42 @@ class StochasticGradientDescent:
     def solve(self, problem: Problem) -> Solution:
         """Run epochs, and keep each one that lowers the cost."""
         system, trace, rng = problem.system, Trace(problem), np.random.default_rng(self.seed)
-        precondition, share = _preconditioner(problem), _share_per_epoch(problem)
+        precondition, least = _preconditioner(problem), _least_ssr(problem)
+        n_rows = len(problem.rows)
+        share = min(max(_ROWS_PER_COLUMN * problem.n_columns, _LEAST_ROWS) / n_rows, 1.0)
         point = system.at(np.zeros(problem.n_columns))
         trace.add(point.working, point.ssr)
-        stride, gap = _FIRST_STRIDE, _gap(problem, point, trace.ssrs[0])
+        unit = max(least, _LEAST_SSR * point.ssr) or 1.0
+        stride = _FIRST_STRIDE
         epochs = range(_MOST_EPOCHS if self.max_iter is None else self.max_iter)
-        for _ in track(epochs, "Stochastic gradient descent", self.max_iter):
-            if gap <= self.tol:
+        for epoch in track(epochs, "Stochastic gradient descent", self.max_iter):
+            if point.ssr - least <= self.tol * unit:
                 break
-            working = point.working
-            if (sample := draw(problem.rows, share, rng)) is not None:
-                size = self.batch_size or ceil(len(sample) / _BATCHES_PER_EPOCH)
-                n_batches = ceil(len(sample) / size)
-                for number, batch in enumerate(batches(sample, size, rng)):
-                    rate = 2 * stride / share * (1 - (number + 0.5) / n_batches)
-                    working = _step(problem, working, batch, precondition, rate)
-            trial = system.at(working)
-            if trial.ssr < point.ssr:
-                point, gap = trial, _gap(problem, trial, trace.ssrs[0])
-                stride = min(1.1 * stride, _FIRST_STRIDE)
+            working, size = point.working, self.batch_size or _batch_size(share * n_rows)
+            for batch in random_batches(problem.rows, share, size, rng):
+                working = _step(problem, working, batch, precondition, stride / share)
+            if (trial := system.at(working)).ssr < point.ssr:
+                point, stride = trial, min(_GROWTH * stride, _FIRST_STRIDE)
             else:
-                stride /= 2
+                # The sample may have missed rows that matter. The floor keeps the steps' sum
+                # unbounded, so that no run of bad luck can freeze the descent.
+                share, stride = min(2 * share, 1.0), max(stride / 2, 1 / (epoch + 1))
             trace.add(point.working, point.ssr)
+        gap = (point.ssr - least) / unit
         if gap <= self.tol:
             return trace.solution(point.working, ())
         notes = shortfall(
             "Stochastic gradient descent",
             trace.n_iter,
-            f"E_in is about {100 * gap:.2g}% above its minimum",
+            f"E_in is {100 * gap:.2g}% above its minimum",
             None if self.max_iter is None else "max_iter",
             f'Raise tol, or use method="{"lsmr" if problem.is_wide else "qr"}".',
         )
         return trace.solution(point.working, notes)
+
+
+def _batch_size(n_rows: float) -> int:
+    return ceil(max(n_rows / _BATCHES_PER_EPOCH, min(n_rows / 4, _SMALL_BATCH)))
 
 
 def _step(
@@ -139,20 +142,6 @@ def _preconditioner(problem: Problem) -> Callable[[Floats], Floats]:
     return lambda downhill: root @ (downhill @ root)
 
 
-def _share_per_epoch(problem: Problem) -> float:
-    layout = problem.rows.layout
-    wanted = max(_ROWS_PER_COLUMN * problem.n_columns, _LEAST_ROWS)
-    return min(wanted, _MOST_CELLS // (layout.n_features - layout.ones), len(problem.rows)) / len(
-        problem.rows
-    )
-
-
-def _gap(problem: Problem, point: Point, first_ssr: float) -> float:
-    """The share by which the point's SSR exceeds the least."""
-    if problem.is_wide:
-        excess = _CAUTION * float(point.downhill @ _preconditioner(problem)(point.downhill))
-        least = point.ssr
-    else:
-        excess = problem.excess(Solution(point.working, working=point.working))
-        least = problem.factorization.ssr
-    return excess / max(least, _LEAST_SSR * first_ssr) if excess and first_ssr else 0.0
+def _least_ssr(problem: Problem) -> float:
+    """No rule on the descent's own progress can tell a slow direction from the minimum."""
+    return problem.ssr(LSMR().solve(problem)) if problem.is_wide else problem.factorization.ssr

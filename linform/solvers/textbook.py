@@ -44,11 +44,11 @@ def textbook_steps(
         return to_scaled(system.curvature(to_working(theta))[1]) / problem.total_weight
 
     steepest = _largest_eigenvalue(hessian, problem.n_columns)
-    advice = 'use scaling="standard", ' * (kind != "standard") + "leave out learning_rate"
+    others = ', use scaling="standard",' * (kind != "standard") + " or leave out learning_rate"
     if rate * steepest >= 2:
         raise ConvergenceError(
             f"Gradient descent diverges at learning_rate={rate:g}. The largest that works with "
-            f"scaling={kind!r} is {_just_below(2 / steepest)}. Lower it, or {advice}."
+            f"scaling={kind!r} is {_just_below(2 / steepest)}. Lower it{others}."
         )
 
     def steps() -> Iterator[Point]:
@@ -63,8 +63,8 @@ def textbook_steps(
 
     limit = f" (up to {_just_below(2 / steepest)})" if steepest else ""
     remedy = (
-        f"At learning_rate={rate:g} it would take too long. Change the rate{limit}, {advice}, "
-        "or set max_iter to get the run as it stands."
+        f"At learning_rate={rate:g} it would take too long. Change it{limit}{others}. "
+        "With max_iter, a run comes back as it stands."
     )
     return steps(), remedy
 

@@ -1,0 +1,122 @@
+"""Each solver, from the frame to its answer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyfixest as pf
+import statsmodels.formula.api as smf
+from sklearn.linear_model import RidgeCV, SGDRegressor
+from sklearn.preprocessing import StandardScaler
+
+import linform as lf
+from harness import Prepare, Workload
+from regression import add_factor, numbers
+
+Case = tuple[pd.DataFrame, list[str]]
+Run = Callable[[], Any]
+
+
+def ten_numbers(rng: np.random.Generator, rows: int) -> Case:
+    return numbers(rng, rows, 10)
+
+
+def many_levels(rng: np.random.Generator, rows: int) -> Case:
+    frame, names = numbers(rng, rows, 3)
+    return frame, [add_factor(rng, frame, max(rows // 10, 2)), *names]
+
+
+def formula(names: list[str]) -> str:
+    return "y ~ " + " + ".join(names)
+
+
+def coefficients_by(method: str) -> Prepare:
+    return lambda case: lambda: lf.ols(formula(case[1]), case[0]).fit(method).params.to_numpy()
+
+
+def statsmodels_coefficients(case: Case) -> Run:
+    return lambda: smf.ols(formula(case[1]), case[0]).fit().params.to_numpy()
+
+
+def e_in_by(method: str) -> Prepare:
+    return lambda case: lambda: [lf.ols(formula(case[1]), case[0]).fit(method).e_in]
+
+
+def e_in_of(estimator: Callable[[], Any]) -> Prepare:
+    def prepare(case: Case) -> Run:
+        frame, names = case
+
+        def run() -> Any:
+            x, y = StandardScaler().fit_transform(frame[names]), frame["y"].to_numpy()
+            return [np.mean((y - estimator().fit(x, y).predict(x)) ** 2)]
+
+        return run
+
+    return prepare
+
+
+def least_e_in(case: Case) -> Any:
+    frame, names = case
+    x = np.column_stack([np.ones(len(frame)), frame[names]])
+    return np.linalg.lstsq(x, frame["y"], rcond=None)[1] / len(frame)
+
+
+def averaged_sgd() -> SGDRegressor:
+    """The plain default stops outside 0.1% of the least E_in. Averaging gets there soonest."""
+    return SGDRegressor(penalty=None, average=True, n_iter_no_change=1, random_state=0)
+
+
+def slopes_by_lsmr(case: Case) -> Run:
+    return lambda: coefficients_by("lsmr")(case)()[-3:]
+
+
+def slopes_by_absorbing(case: Case) -> Run:
+    frame, (factor, *names) = case
+    text = f"{formula(names)} | {factor}"
+    settings = {"vcov": "iid", "copy_data": False, "store_data": False, "lean": True}
+    return lambda: pf.feols(text, frame, **settings).coef().to_numpy()
+
+
+WORKLOADS = [
+    *(
+        Workload(
+            f"{method}, 10 columns",
+            rows,
+            ten_numbers,
+            {"linform": coefficients_by(method), "statsmodels": statsmodels_coefficients},
+            goals={"statsmodels": 1},
+        )
+        for method in ("pinv", "normal", "gd", "lsmr")
+        for rows in (1_000, 1_000_000)
+    ),
+    *(
+        Workload(
+            "sgd to within 0.1% of the least E_in",
+            rows,
+            ten_numbers,
+            {"linform": e_in_by("sgd"), "scikit-learn": e_in_of(averaged_sgd)},
+            rtol=1e-3,
+            expected=least_e_in,
+            goals=goals,
+        )
+        for rows, goals in ((10_000, {}), (200_000, {"fastest": 2}), (2_000_000, {"fastest": 2}))
+    ),
+    *(
+        Workload(
+            "ridge, choosing alpha",
+            rows,
+            ten_numbers,
+            {"linform": e_in_by("ridge"), "scikit-learn": e_in_of(RidgeCV)},
+            rtol=1e-3,
+            goals=goals,
+        )
+        for rows, goals in ((1_000, {}), (1_000_000, {"fastest": 2}))
+    ),
+    Workload(
+        "lsmr, a factor with a level for every 10 rows",
+        1_000_000,
+        many_levels,
+        {"linform": slopes_by_lsmr, "pyfixest": slopes_by_absorbing},
+    ),
+]
