@@ -49,13 +49,15 @@ def augment(
     rows, intervals = rows_and_intervals(estimate, covariance, new, weights, unseen)
     predictor = intervals.predictor
     if new is None:
+        influence = RowInfluence.of(estimate)
         fitted_columns = partial(
             _fitted_columns,
             predictor=predictor,
             residuals=estimate.residuals(),
-            influence=RowInfluence.of(estimate),
+            influence=influence,
         )
-        return _joined(rows, rows.per_row(fitted_columns, pad=True))
+        placed = influence.extreme is not None
+        return _joined(rows, rows.per_row(fitted_columns, pad=True, placed=placed))
     basis = predictor.basis(estimate.factorization)
     leverages = partial(_leverages, predictor=predictor, hat=basis @ basis.T)
     measure = partial(_extent, leverages=leverages, names=estimate.design.columns)

@@ -28,7 +28,8 @@ CASES = [
     ("modechoice", "ttme ~ C(mode):gc + hinc", "psize"),
     ("cpunish", "EXECUTIONS ~ 1", None),
 ]
-SCALARS = ["nobs", "df_model", "df_resid", "ssr", "ess", "centered_tss", "scale", "mse_resid", "rsquared", "rsquared_adj", "llf", "aic", "bic", "condition_number"]
+SCALARS = ["nobs", "df_model", "df_resid", "ssr", "ess", "centered_tss", "scale", "mse_resid"]
+SCALARS += ["rsquared", "rsquared_adj", "llf", "aic", "bic", "condition_number"]
 
 
 @cache

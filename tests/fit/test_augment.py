@@ -1,3 +1,4 @@
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,3 +68,19 @@ def test_rows_of_zero_weight_do_not_widen_the_range():
 def test_a_fit_without_inference_has_its_own_residuals(houses, method):
     fit = lf.ols(FORMULA, houses).fit(method)
     np.testing.assert_allclose(fit.augment().resid, houses.price - fit.model.exog @ fit.params)
+
+
+@pytest.mark.parametrize("size", [2000, 999_999], ids=["ordinary", "a wild row"])
+def test_on_dask_it_is_lazy_and_the_same(houses, size):
+    houses = houses.astype(float)
+    houses.loc[[30, 40], "size"] = size, np.nan
+    houses.index = np.arange(47) // 3
+    parts = dd.from_pandas(houses, npartitions=4).clear_divisions()
+    lazy, plain = (lf.ols(FORMULA, data, missing="drop").fit() for data in (parts, houses))
+    pd.testing.assert_frame_equal(lazy.augment().compute(), plain.augment())
+    pd.testing.assert_frame_equal(lazy.augment(parts).compute(), plain.augment(houses))
+
+
+def test_no_rows_gain_their_columns_too(houses):
+    twins = houses.assign(twin=houses["size"] + 1e-6 * houses.bedrooms)
+    assert lf.ols("price ~ size + twin", twins).fit().augment(twins[:0]).shape == (0, 11)

@@ -155,10 +155,11 @@ def wide():
     return lf.ols("y ~ C(g)", data).fit("lsmr"), data
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["rank", "df_resid", "df_model", "aliased", "bse", "tvalues", "pvalues", "conf_int", "cov_params", "fvalue", "aic", "scale", "condition_number", "get_prediction"],
-)
+NEED_THE_RANK = ["rank", "df_resid", "df_model", "aliased", "aic", "scale", "condition_number"]
+INFERENCE = ["bse", "tvalues", "pvalues", "conf_int", "cov_params", "fvalue", "get_prediction"]
+
+
+@pytest.mark.parametrize("name", NEED_THE_RANK + INFERENCE)
 def test_a_wide_fit_refuses_what_needs_the_rank(wide, name):
     with pytest.raises(lf.LinformError, match="10,001 columns"):
         getattr(wide[0], name)()
