@@ -72,6 +72,18 @@ class Calls:
         text = text or f"{owner}{name}({arguments_text(args, options)})"
         return self._shared(Foreign(text, name, *self._frozen(args, options), function=function))
 
+    def selection(self, args: Sequence[Node], options: Mapping[str, Node]) -> Node | None:
+        """``np.select`` on written-out lists, as nested ``where``, which keeps gaps."""
+        if len(args) not in (2, 3) or set(options) - {"default"}:
+            return None
+        conditions, choices = map(_items, args[:2])
+        if not 0 < len(conditions) == len(choices) <= limits.NESTING:
+            return None
+        node = args[2] if args[2:] else options.get("default", literal(0))
+        for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+            node = self.own("where", [condition, choice, node])
+        return node
+
     def frozen(self, value: Any) -> Any:
         return freeze(value, self._globals)
 
@@ -143,6 +155,12 @@ class Calls:
                 f"{node.text} has a degree above the limit of {limits.DEGREE}. For a flexible "
                 "curve, use a spline: bs(x, df=10)."
             )
+
+
+def _items(node: Node) -> Sequence[Node]:
+    if isinstance(node, Constant) and isinstance(node.value, list | tuple):
+        return [literal(item) for item in node.value]
+    return node.args if isinstance(node, Pure) and node.name in PACKS else ()
 
 
 def _check_operand(node: Node) -> None:

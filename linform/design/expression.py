@@ -12,7 +12,7 @@ import pandas as pd
 
 from linform import limits
 from linform.design import known
-from linform.design.calls import Calls, arguments_text, literal, operand_text
+from linform.design.calls import Calls, NotFromData, arguments_text, literal, operand_text
 from linform.design.deferred import failure
 from linform.design.foreign import Member, call, memorized
 from linform.design.functions import TAKES_SETTINGS
@@ -136,9 +136,9 @@ class Translator:
             base = base.value
         node = self.node(base)
         if path and isinstance(node, Column) and isinstance(base, ast.Name):
-            module = self.names.find(base.id)
+            module = self.names.namespace.find(base.id)
             if isinstance(module, ModuleType) and hasattr(module, path[0]):
-                node = Constant(base.id, module)
+                node = Constant(base.id, self.names.value(base.id))
         if path and isinstance(node, Constant):
             self.names.reusable &= node.value is np
             return _folded(tree, operator.attrgetter(".".join(path)), [node]), ()
@@ -175,8 +175,12 @@ class Translator:
         if name == "C":
             raise FormulaError("C(...) makes a whole factor, so nothing can be computed from it.")
         if name != "poly" and _all_constant([*args, *options.values()]):
+            if name and any(callable(arg.value) for arg in args[:1] if isinstance(arg, Constant)):
+                raise NotFromData(args[0].text)
             self.names.reusable &= bool(name) or known.is_contrast(function)
             return _folded(tree, function, args, options)
+        if function is np.select and (chosen := self.calls.selection(args, options)):
+            return chosen
         if name and _is_covered(name, args, options):
             numpys = {"ddof": literal(0)} if name in ("std", "var") else {}
             return self.calls.own(name, args, numpys | options)

@@ -245,6 +245,8 @@ class _Expansion:
     def _check_product(self, left: _Sum, right: _Sum, node: Any) -> None:
         if left.intercept or right.intercept:
             self.refuse("The intercept cannot interact. For arithmetic, wrap it in I(...).", node)
+        if any(side.token and side.token.extra == _DOT for side in node.args):
+            return  # x * . means x beside each of the others
         for lone, other in ((left, right), (right, left)):
             if len(lone.terms) == 1 and node.type != "/":
                 (factors,) = lone.terms

@@ -72,7 +72,7 @@ def _fillna(column: pd.Series, value: Any) -> pd.Series:
 
 
 def _accessor(accessor: str, name: str, column: pd.Series, *args: Any, **options: Any) -> Any:
-    found = getattr(getattr(column, accessor), name)
+    found = getattr(getattr(column, accessor), _RENAMED.get(name, name))
     return found(*args, **options) if callable(found) else found
 
 
@@ -124,6 +124,7 @@ def _pure_functions() -> dict[str, Callable[..., Any]]:
         "nan_to_num": lambda x, **options: arithmetic(partial(np.nan_to_num, **options), x),
         "fillna": partial(_on_series, _fillna, False),
         "astype": partial(_on_series, _astype, True),
+        "notin": partial(_on_series, lambda column, values: ~column.isin(values), True),
         "cut": partial(_on_series, pd.cut, True),
         "digitize": partial(_on_series, np.digitize, True),
         "interp": partial(_on_series, np.interp, True),
@@ -148,6 +149,7 @@ COMPARISONS = {
     "equal": operator.eq,
     "not_equal": operator.ne,
 }
+_RENAMED = {"dayofweek": "day_of_week", "weekday": "day_of_week", "dayofyear": "day_of_year"}
 _ACCESSORS = {
     "dt": "year quarter month day hour minute second dayofweek day_of_week weekday dayofyear "
     "day_of_year days total_seconds day_name month_name",
@@ -159,12 +161,12 @@ PURE = _pure_functions()
 PACKS = frozenset({"list", "tuple"})
 #: The functions for which 3 is not the same as 3.0, or 2**53 + 1 as 2**53.
 NEEDS_INTEGERS = frozenset(
-    {"astype", "isin", "map", "replace", "equal", "not_equal", "bitwise_and", "bitwise_or"}
+    {"astype", "isin", "notin", "map", "replace", "equal", "not_equal", "bitwise_and", "bitwise_or"}
 )
 #: The functions that can make a value missing, such as one that falls in no bin.
 LEAVES_GAPS = frozenset({"cut", "map", "replace"})
 #: The functions whose later arguments are settings, such as a list of bins, and not operands.
 TAKES_SETTINGS = frozenset(
-    {"cut", "digitize", "interp", "isin", "map", "replace", "astype", "column"}
+    {"cut", "digitize", "interp", "isin", "notin", "map", "replace", "astype", "column"}
     | {name for name in PURE if "." in name}
 )

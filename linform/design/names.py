@@ -1,8 +1,6 @@
 """What each name in a formula stands for, and the refusals when it stands for nothing."""
 
 import re
-from functools import cached_property
-from keyword import iskeyword
 from types import ModuleType
 from typing import Any
 from unicodedata import normalize
@@ -46,8 +44,6 @@ class Names:
         self.borrowed: dict[str, Any] = {}
 
     def column(self, name: str) -> Column | None:
-        if not self.text.isascii():
-            name = self._spellings.get(name, name)
         return self.exact_column(name) or self._equivalent(name)
 
     def exact_column(self, name: str) -> Column | None:
@@ -63,7 +59,7 @@ class Names:
     def quoted(self, name: Any) -> Column:
         if not isinstance(name, str | int):
             raise FormulaError('Q takes the name of a column, in quotes: Q("odd name").')
-        if column := self.exact_column(str(name)) or self._equivalent(str(name)):
+        if column := self.column(str(name)):
             return column
         raise AbsentColumn(str(name))
 
@@ -128,12 +124,6 @@ class Names:
             return None
         same = [c for c in self.columns if normalize("NFKC", c) == normalize("NFKC", name)]
         return self.exact_column(same[0]) if len(same) == 1 else None
-
-    @cached_property
-    def _spellings(self) -> dict[str, str]:
-        """Python's parser changes some letters in names, such as the micro sign to mu."""
-        words = re.findall(r"\w+", self.text)
-        return {normalize("NFKC", word): word for word in words if not iskeyword(word)}
 
 
 _FROM_R = {"factor": "For a category, write C(x)", "ns": "For a natural spline, write cr(x, df=4)"}

@@ -69,6 +69,7 @@ _INTEGER_OPERATORS: dict[str, Callable[..., Any]] = {
     "power": operator.pow,
     "negative": operator.neg,
     "absolute": operator.abs,
+    **{ufunc.__name__: ufunc for ufunc in (np.maximum, np.minimum, np.sign, np.square)},
 }
 
 

@@ -1,10 +1,11 @@
 """Evaluates nodes on the rows of one table, under states that were learnt before."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import date
 from functools import reduce
 from operator import or_
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,9 +22,6 @@ from linform.design.operators import keep_integers
 from linform.design.transforms import STATISTICS, TRANSFORMS
 from linform.errors import FormulaError
 
-if TYPE_CHECKING:
-    from linform.data.source import Source
-
 
 @dataclass(frozen=True, eq=False)
 class States:
@@ -35,16 +33,27 @@ class States:
         By the text of each node: a transform's state, or a foreign call's result where that is
         not a value per row.
     row_bound
-        The first expression whose value in a row depends on the other rows.
+        The texts of the calls whose value in a row depends on the other rows.
     """
 
     values: dict[str, Any]
-    row_bound: str | None = None
+    row_bound: tuple[str, ...] = ()
 
-    def require_portable(self) -> None:
-        if self.row_bound is not None:
+    def live(self, nodes: Iterable[Node]) -> Iterator[Node]:
+        """The nodes that evaluation reaches: those under a frozen result have done their work."""
+        for node in nodes:
+            if isinstance(node, Call) and (
+                node.text not in self.values or varies(node, self.values)
+            ):
+                yield from self.live(node.args if isinstance(node, Learned) else node.children)
+            yield node
+
+    def require_portable(self, nodes: Iterable[Node]) -> None:
+        """Refuse to evaluate these nodes on rows other than the fitted ones."""
+        reached = (node.text for node in self.live(nodes))
+        if self.row_bound and (text := next((t for t in reached if t in self.row_bound), None)):
             raise FormulaError(
-                f"{self.row_bound} depends on the other rows, so new rows would not get the "
+                f"{text} depends on the other rows, so new rows would not get the "
                 "values that the fit used. Add it to the data as a column, and fit on that."
             )
 
@@ -79,7 +88,9 @@ class Scope:
                 with np.errstate(all="ignore"):
                     value = self._evaluate(node, exact)
             except Exception as error:
-                raise failure(node.text, error) from error.__cause__
+                if not self._lacks_values(node):
+                    raise failure(node.text, error) from error.__cause__
+                value = np.full(len(self.table), np.nan)
             if isinstance(value, Deferred):
                 value = Deferred(value.function, value.args, node.text)
             self._values[key] = value
@@ -120,12 +131,20 @@ class Scope:
                     result = foreign.apply(node.function, arguments)
                 rows = foreign.as_rows(result, self.table.index)
             except Exception as error:
-                if len(self.table):
+                if not self._lacks_values(node):
                     raise failure(node.text, error) from error
-                result = rows = np.empty(0)
+                result = rows = np.full(len(self.table), np.nan)
             self.table.memo[node] = Outcome(result, rows, bool(signals))
         outcome: Outcome = self.table.memo[node]
         return outcome
+
+    def _lacks_values(self, node: Node) -> bool:
+        """Whether an input has no value in any row. It then has no dtype to compute with."""
+        if not varies(node, self.states.values):
+            return False
+        names = (part.name for part in self.states.live([node]) if isinstance(part, Column))
+        masks = map(self.table.missing, names)
+        return not len(self.table) or any(mask is not None and mask.all() for mask in masks)
 
     def _evaluate(self, node: Node, exact: bool) -> Any:
         if isinstance(node, Learned):
@@ -148,7 +167,8 @@ class Scope:
         value = self.setting(node)
         if isinstance(value, pd.Series):
             return value.to_dict() if parent.name in ("map", "replace") else value.tolist()
-        return value
+        # Columns of dates are held as timestamps, which pandas does not compare with dates.
+        return pd.Timestamp(value) if type(value) is date else value
 
     def _foreign(self, node: Foreign) -> Any:
         if node.text in self.states.values:
@@ -221,9 +241,3 @@ def _absent_rows(value: Any, suspects: Mask) -> Mask | None:
             some = rows[start : start + 2**13]
             gaps[some] = np.isnan(value[some]).reshape(len(some), -1).any(axis=1)
     return gaps
-
-
-def learn_states(nodes: Sequence[Node], source: "Source") -> States:
-    from linform.design.states import learn_states
-
-    return learn_states(nodes, source)

@@ -1,6 +1,6 @@
 """Learns from the training rows what expressions need before they can work row by row."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -44,19 +44,9 @@ def learn_states(nodes: Sequence[Node], source: Source) -> States:
     for root in calls:
         if not varies(root, states.values):
             raise FormulaError(f"{root.text} does not give one value per row, as a term must.")
-    live = [node.text for node in live_nodes(calls, states)]
+    live = [node.text for node in states.live(calls)]
     values = {text: states.values[text] for text in live if text in states.values}
-    return States(values, next((text for text in live if text in bound), None))
-
-
-def live_nodes(nodes: Iterable[Node], states: States) -> Iterator[Node]:
-    """The nodes that evaluation reaches: those under a frozen result have done their work."""
-    for node in nodes:
-        if isinstance(node, Call) and (
-            node.text not in states.values or varies(node, states.values)
-        ):
-            yield from live_nodes(node.args if isinstance(node, Learned) else node.children, states)
-        yield node
+    return States(values, tuple(sorted(bound.intersection(live))))
 
 
 def _below(node: Call) -> Iterator[Node]:

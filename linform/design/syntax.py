@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Container
 from keyword import kwlist
 from typing import Any
+from unicodedata import is_normalized
 
 from linform.design.formula import STRING
 from linform.errors import FormulaError
@@ -51,14 +52,19 @@ COMPARISONS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.Eq: ("equal", operator.eq),
     ast.NotEq: ("not_equal", operator.ne),
     ast.In: ("isin", lambda item, items: item in items),
+    ast.NotIn: ("notin", lambda item, items: item not in items),
 }
 
 
 def parse_expression(code: str, columns: Container[str]) -> ast.expr:
     """The tree of an expression, in which a column may be named by a keyword such as ``class``."""
     keywords = [word for word in kwlist if word in columns and word in code and word.islower()]
-    # "yield - 1" would parse, as something else.
-    for quoted in ({"yield", "await"}.intersection(keywords), keywords):
+    # "yield - 1" would parse as something else, and the micro sign as the letter mu.
+    misread = {"yield", "await"}.intersection(keywords)
+    if not code.isascii():
+        words = re.findall(r"\w+", code)
+        misread |= {word for word in words if word in columns and not is_normalized("NFKC", word)}
+    for quoted in (misread, misread.union(keywords)):
         try:
             tree = ast.parse(_quoting(code, quoted) if quoted else code, mode="eval").body
             return tree if len(code) < 2 * _LONGEST_CHAIN else _Balancer().visit(tree)

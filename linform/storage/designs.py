@@ -1,0 +1,99 @@
+"""A design as JSON: its variables, their levels and codings, and what was learnt from the rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+from linform.design.centres import Centre
+from linform.design.contrasts import Coding, Contrast
+from linform.design.design import Design
+from linform.design.scope import States
+from linform.design.variables import Variable
+from linform.errors import LinformError
+from linform.storage.arrays import read_floats, write_floats
+from linform.storage.expressions import Functions, read_node, saved_states, write_node
+from linform.storage.values import Unsavable, read_value, write_value
+
+
+def write_design(design: Design) -> dict[str, Any]:
+    states = design.states
+    kept = saved_states((v.node for v in (design.response, *design.variables.values())), states)
+    assert design.centres is not None
+    return {
+        "formula": design.formula,
+        "names": design.names,
+        "terms": [list(codes) for codes in design.term_codes],
+        "response": _explained(design.response.code, _write_variable, design.response, states),
+        "variables": [
+            _explained(code, _write_variable, variable, states)
+            for code, variable in design.variables.items()
+        ],
+        "states": {text: _explained(text, write_value, s) for text, s in kept.values.items()},
+        "row_bound": list(kept.row_bound),
+        "centres": write_floats([*map(list, design.centres)]),
+    }
+
+
+def read_design(record: Any, functions: Functions) -> Design:
+    values = {text: read_value(state) for text, state in record["states"].items()}
+    states = States(values, tuple(record["row_bound"]))
+    response, *variables = (
+        _read_variable(variable, states, functions)
+        for variable in (record["response"], *record["variables"])
+    )
+    design = Design(
+        str(record["formula"]),
+        response,
+        {variable.code: variable for variable in variables},
+        tuple(map(tuple, record["terms"])),
+        states,
+        tuple(Centre(*pair) for pair in read_floats(record["centres"], None, 2).tolist()),
+    )
+    if design.layout.n_columns != len(record["names"]):
+        raise ValueError("its terms do not give its columns")
+    return design
+
+
+def _explained(text: str, write: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return write(*args)
+    except Unsavable as error:
+        raise LinformError(
+            f"{text} cannot be saved: it holds a value of type {error}. A saved fit takes numbers, "
+            "text, dates, and lists, arrays and dicts of those. Convert it, or use pickle."
+        ) from None
+
+
+def _write_variable(variable: Variable, states: States) -> dict[str, Any]:
+    record = {
+        "code": variable.code,
+        "expression": write_node(variable.node, states),
+        "kind": variable.kind,
+        "width": int(variable.width),
+        "float32": bool(variable.single),
+    }
+    if contrast := variable.contrast:
+        record["levels"] = write_value(list(contrast.levels))
+        record["reference"] = contrast.reference
+        for key, coding in (("reduced", contrast.reduced), ("full", contrast.full)):
+            if coding:
+                record[key] = {"matrix": write_floats(coding.matrix), "suffixes": coding.suffixes}
+    return record
+
+
+def _read_variable(record: Any, states: States, functions: Functions) -> Variable:
+    contrast = None
+    if "levels" in record:
+        levels = tuple(read_value(record["levels"]))
+        codings = (_read_coding(record.get(key), len(levels)) for key in ("reduced", "full"))
+        contrast = Contrast(levels, range(len(levels))[record["reference"]], *codings)
+    node = read_node(record["expression"], states, functions)
+    return Variable(
+        str(record["code"]), node, record["kind"], record["width"], contrast, record["float32"]
+    )
+
+
+def _read_coding(record: Any, n_levels: int) -> Coding | None:
+    if record is None:
+        return None
+    suffixes = tuple(map(str, record["suffixes"]))
+    return Coding(read_floats(record["matrix"], n_levels, len(suffixes)), suffixes)

@@ -1,0 +1,160 @@
+"""Expression trees as JSON. A function is stored as a name, and looked up in a fixed list."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from linform.design import known
+from linform.design.foreign import Member
+from linform.design.freezing import FrozenFunction, freeze
+from linform.design.functions import PURE
+from linform.design.nodes import Call, Column, Constant, Foreign, Learned, Node, Pure, varies, walk
+from linform.design.scope import States
+from linform.design.transforms import TRANSFORMS
+from linform.errors import LinformError
+from linform.storage.values import read_value, write_value
+
+Functions: TypeAlias = Mapping[str, Callable[..., Any]]
+
+_DOTTED_NAME = re.compile(r"\w+(\.\w+)*")
+_NUMPY = "clip float64 column_stack isclose isinf signbit sinc searchsorted polyval"
+_SERIES = "where mask fillna astype clip round abs isna notna isin between map replace values"
+_ACCESSORS = {
+    "str": "zfill lstrip rstrip replace split casefold capitalize count match __getitem__",
+    "dt": "isocalendar normalize floor strftime date to_period",
+}
+_MEMBERS = frozenset(
+    {*_SERIES.split(), "combine_first", "__getitem__", "year", "week", "week.astype"}
+    | {f"{owner}.{name}" for owner, names in _ACCESSORS.items() for name in names.split()}
+    | {name for name in PURE if "." in name}
+)
+
+
+class MissingFunction(LinformError):
+    """The file is sound, but the caller has yet to supply a function."""
+
+
+def write_node(node: Node, states: States) -> dict[str, Any]:
+    record: dict[str, Any] = {"text": node.text}
+    if isinstance(node, Column):
+        return record | {"column": node.name}
+    if isinstance(node, Constant):
+        if isinstance(node.value, FrozenFunction):
+            return record | {"function": _function_name(node.text, node.value, node)}
+        return record | {"constant": write_value(node.value)}
+    assert isinstance(node, Call)
+    if _is_sealed(node, states):
+        columns = {part.text: part for part in walk(node) if isinstance(part, Column)}
+        return record | {"sealed": [write_node(column, states) for column in columns.values()]}
+    record["args"] = [write_node(arg, states) for arg in node.args]
+    if isinstance(node, Learned):  # its settings have gone into its state
+        return record | {"transform": node.name}
+    record["options"] = {key: write_node(child, states) for key, child in node.options.items()}
+    if not isinstance(node, Foreign):
+        return record | {"pure": node.name}
+    if isinstance(node.function, Member) and ".".join(node.function.path) in _MEMBERS:
+        return record | {"member": ".".join(node.function.path), "called": node.function.called}
+    return record | {"call": _function_name(node.name, node.function, node)}
+
+
+def read_node(record: Any, states: States, functions: Functions) -> Node:
+    text = str(record["text"])
+    if "column" in record:
+        return Column(text, str(record["column"]))
+    if "constant" in record:
+        return Constant(text, read_value(record["constant"]))
+    if "function" in record:
+        return Constant(text, _function(record["function"], functions))
+    if "sealed" in record:
+        columns = tuple(read_node(column, states, functions) for column in record["sealed"])
+        return Foreign(text, "", columns, function=_sealed)
+    args = tuple(read_node(arg, states, functions) for arg in record["args"])
+    if "transform" in record:
+        _require(record["transform"] in TRANSFORMS and text in states.values, record["transform"])
+        return Learned(text, record["transform"], args)
+    options = {k: read_node(child, states, functions) for k, child in record["options"].items()}
+    if "pure" in record:
+        name = record["pure"]
+        _require(name in PURE and known.fits_signature(name, len(args), options), name)
+        _require(len(args) == getattr(getattr(np, name, None), "nin", len(args)), name)
+        return Pure(text, name, args, options)
+    if "member" in record:
+        _require(record["member"] in _MEMBERS, record["member"])
+        member = Member(tuple(record["member"].split(".")), bool(record["called"]))
+        return Foreign(text, "", args, options, function=member)
+    function = _function(record["call"], functions)
+    return Foreign(text, record["call"], args, options, function=function)
+
+
+def saved_states(nodes: Iterable[Node], states: States) -> States:
+    """The states that the written nodes use. Those beneath a sealed call may hold rows."""
+    values, bound = {}, set()
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        if not isinstance(node, Call):
+            continue
+        if not _is_sealed(node, states):
+            pending += node.args if isinstance(node, Learned) else node.children
+        elif varies(node, states.values):
+            bound.add(node.text)
+            continue
+        if node.text in states.values:
+            values[node.text] = states.values[node.text]
+    return States(values, tuple(sorted(bound)))
+
+
+def _is_sealed(node: Call, states: States) -> bool:
+    """Whether the call is never made again: its result is frozen, or it suits no new rows."""
+    if isinstance(node, Pure):
+        return False
+    bound = any(part.text in states.row_bound for part in states.live([node]))
+    return bound or not varies(node, states.values)
+
+
+def _sealed(*columns: Any) -> NoReturn:
+    raise LinformError("a loaded fit holds no way to compute it")
+
+
+def _require(holds: bool, name: object) -> None:
+    if not holds:
+        raise ValueError(f"it calls {name!r}, in a way that a saved fit may not")
+
+
+@cache
+def _library() -> dict[str, Callable[..., Any]]:
+    """Further functions of numbers, which a file may call by these names."""
+    from scipy import special
+
+    table = {f"numpy.{name}": getattr(np, name) for name in _NUMPY.split()}
+    table |= {"pandas.Categorical": pd.Categorical, "pandas.to_numeric": pd.to_numeric}
+    names = ("expit", "logit", "ndtr", "ndtri", "erf", "gammaln", "xlogy", "boxcox", "boxcox1p")
+    return table | {f"scipy.special.{name}": getattr(special, name) for name in names}
+
+
+def _function_name(name: str, function: Any, node: Node) -> str:
+    inner = getattr(function, "function", function)
+    for library_name, candidate in _library().items():
+        if candidate is inner:
+            return library_name
+    if not _DOTTED_NAME.fullmatch(name):
+        raise LinformError(
+            f"{node.text} cannot be saved, since a saved fit holds no code. Put it in a named "
+            "function of your own, which lf.load takes as functions=, or add it to the data as a "
+            "column."
+        )
+    return name
+
+
+def _function(name: str, functions: Functions) -> Any:
+    function = functions.get(name) or _library().get(name)
+    if function is None:
+        raise MissingFunction(
+            f"This fit calls your function {name}, and a saved fit holds no code. Pass it again: "
+            f"lf.load(path, functions={{{name!r}: {name}}})."
+        )
+    return freeze(function, {})
