@@ -62,9 +62,9 @@ def least_e_in(case: Case) -> Any:
     return np.linalg.lstsq(x, frame["y"], rcond=None)[1] / len(frame)
 
 
-def averaged_sgd() -> SGDRegressor:
-    """The plain default stops outside 0.1% of the least E_in. Averaging gets there soonest."""
-    return SGDRegressor(penalty=None, average=True, n_iter_no_change=1, random_state=0)
+def tuned_sgd() -> SGDRegressor:
+    """The defaults stop outside 0.1% of the least E_in. These get there, in fewer epochs."""
+    return SGDRegressor(penalty=None, eta0=0.02, power_t=0.5, n_iter_no_change=1, random_state=0)
 
 
 def slopes_by_lsmr(case: Case) -> Run:
@@ -95,7 +95,7 @@ WORKLOADS = [
             "sgd to within 0.1% of the least E_in",
             rows,
             ten_numbers,
-            {"linform": e_in_by("sgd"), "scikit-learn": e_in_of(averaged_sgd)},
+            {"linform": e_in_by("sgd"), "scikit-learn": e_in_of(tuned_sgd)},
             rtol=1e-3,
             expected=least_e_in,
             goals=goals,

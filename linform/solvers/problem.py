@@ -21,6 +21,8 @@ from linform.solvers.systems import FactorSystem, RowSystem, System, operator_ov
 _PASS_OVERHEAD = 10
 # Up to this many columns a product with the factor is quicker than starting a pass.
 _FEW_COLUMNS = 300
+# How closely a solution's two forms must agree.
+_AGREEMENT = 1e-9
 
 
 class Problem:
@@ -117,13 +119,13 @@ class Problem:
             )
 
     def completed(self, solution: Solution) -> Solution:
-        """Check a solver's answer, and add its working coefficients if it has none."""
+        """Check a solver's answer, and work out its working coefficients unless it has them."""
         if not isinstance(solution, Solution):
             raise LinformError(
                 f"The solver's solve() returned {type(solution).__name__}. "
                 "Return lf.Solution(coef) instead."
             )
-        if solution.working is not None:
+        if solution.working is not None and self._is_consistent(solution.coef, solution.working):
             return solution
         coef = self.coefficients(solution.coef, "The solver's answer")
         return replace(solution, coef=coef, working=self.basis.to_working(coef), exact=False)
@@ -163,6 +165,18 @@ class Problem:
         working = self.completed(solution).working
         assert working is not None
         return self.system.at(working).ssr
+
+    def _is_consistent(self, coef: Floats, working: Floats) -> bool:
+        """False if a solver took another's solution and changed only its ``coef``."""
+        if np.shape(coef) != working.shape:
+            return False
+        if not self.is_wide and working is self.factorization.working:
+            # The columns of a dependency may differ: they hold NaN, or the shortest solution.
+            differs = np.asarray(coef != self.factorization.coef)
+            return not differs.any() or bool(self.factorization.public_null[differs].any(1).all())
+        to_public, extended = self.rows.layout.to_public.matrix, np.append(working, 1.0)
+        gaps = np.abs(coef - to_public @ extended)
+        return bool((gaps <= _AGREEMENT * (abs(to_public) @ np.abs(extended))).all())
 
     def _check_finite(self) -> None:
         if self.is_wide:

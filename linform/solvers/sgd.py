@@ -20,7 +20,7 @@ from linform.solvers.trace import Trace
 
 _MOST_EPOCHS = 1000
 _BATCHES_PER_EPOCH = 64
-_SMALL_BATCH = 16
+_SMALL_BATCH = 512
 # The first epoch's steps add up to this, so it shrinks the error by about e to this power.
 _FIRST_STRIDE = 4.0
 _GROWTH = 1.2

@@ -60,6 +60,18 @@ def test_a_poor_answer_is_scored_as_it_is_and_gets_no_inference(houses):
     assert fit.bse.isna().all()
 
 
+@pytest.mark.parametrize("inner", [lf.QR(), lf.LSMR()], ids=str)
+def test_a_solver_may_edit_the_answer_of_another(inner, houses):
+    def rounded(problem):
+        solution = inner.solve(problem)
+        solution.coef[:] = solution.coef.round(-1)
+        return solution
+
+    fit = lf.ols("price ~ size", houses).fit(Own(rounded))
+    assert_allclose(fit.fittedvalues, 71270 + 130 * houses["size"])
+    assert fit.e_in == pytest.approx(np.mean(fit.resid**2))
+
+
 def test_a_solver_cannot_spoil_the_model_for_the_next(houses):
     def careless(problem):
         for array in problem.triangular():
