@@ -34,8 +34,11 @@ def estimate_covariance(
     if sandwich is None:
         return Covariance("nonrobust", "nonrobust", None, df, use_t)
     kind = _KINDS[cov_type.lower()]
+    settings = dict(cov_kwds or {})
+    if isinstance(sandwich, Clustered):
+        settings["groups"] = sandwich.groupings
     if estimate.withheld:
-        return Covariance(kind, kind, None, df, use_t)
+        return Covariance(kind, kind, None, df, use_t, settings=settings)
     filling, principal = measure(estimate, sandwich)
     covariance = Covariance(
         kind=kind,
@@ -45,6 +48,7 @@ def estimate_covariance(
         use_t=use_t,
         undefined=filling.undefined,
         principal=principal,
+        settings=settings,
     )
     if filling.undefined is None and not filling.indefinite:
         return covariance

@@ -5,6 +5,7 @@ take away that of their intersection (Cameron, Gelbach and Miller).
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linform.arrays import Floats, Indices
+from linform.arrays import Floats, Indices, Mask
 from linform.data.columns import encode
 from linform.errors import DataError, LinformError, listing
 from linform.inference.covariance_sandwich import Filling, check_keywords, switch
 from linform.inference.estimate import Estimate
 from linform.inference.leverage import Projection
-from linform.linalg.blocks import add_by_code
+from linform.linalg.blocks import Block, add_by_code
 
 if TYPE_CHECKING:
     from linform.design.parts import TablePart
@@ -50,12 +51,15 @@ class Clustered:
             rows, column = rows.with_column(role, values)
             columns.append(column)
         titles = [_title(values) for values in self.groupings]
-        summarise = partial(_part_totals, projection=projection, columns=columns, titles=titles)
+        summarise = partial(_part_groupings, projection=projection, columns=columns, titles=titles)
         if rows.source.in_memory:
             found = rows.reduce(lambda part: [each.squared() for each in summarise(part)])
         else:
-            merged = rows.reduce(lambda part: [each.labelled() for each in summarise(part)], _merge)
-            found = [(each.totals.T @ each.totals, len(each.totals)) for each in merged]
+            merged = rows.reduce(
+                lambda part: [[each.labelled()] for each in summarise(part)], _merge
+            )
+            totals = (_Totals.joined(pieces).totals for pieces in merged)
+            found = [(each.T @ each, len(each)) for each in totals]
         counts = [count for _, count in found[:2]]
         for title, count in zip(titles, counts, strict=True):
             if count < 2:
@@ -64,7 +68,9 @@ class Clustered:
                     'least two. Use a finer grouping, or cov_type="HC3".'
                 )
         meats = [meat * self._correction(estimate, count) for meat, count in found]
-        named = (f"{title} ({count:,} clusters)" for title, count in zip(titles, counts, strict=True))
+        named = (
+            f"{title} ({count:,} clusters)" for title, count in zip(titles, counts, strict=True)
+        )
         return Filling(
             meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2],
             f"clustered by {' and '.join(named)}",
@@ -73,7 +79,9 @@ class Clustered:
         )
 
     def _correction(self, estimate: Estimate, count: int) -> float:
-        return count / (count - 1) * (estimate.nobs - 1) / estimate.df_resid if self.corrected else 1
+        return (
+            count / (count - 1) * (estimate.nobs - 1) / estimate.df_resid if self.corrected else 1
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,13 +91,16 @@ class _Totals:
     labels: list[Any]
     totals: Floats
 
-    def __add__(self, other: "_Totals") -> "_Totals":
-        labels = [a.append(b) for a, b in zip(self.labels, other.labels, strict=True)]
-        clusters, firsts = _number([each.factorize()[0] for each in labels])
-        totals = np.zeros((len(firsts), self.totals.shape[1]))
-        totals[clusters[: len(self.totals)]] = self.totals
-        totals[clusters[len(self.totals) :]] += other.totals
-        return _Totals([each.take(firsts) for each in labels], totals)
+    @classmethod
+    def joined(cls, pieces: Sequence["_Totals"]) -> "_Totals":
+        by_grouping = zip(*(piece.labels for piece in pieces), strict=True)
+        labels = [np.concatenate(each) for each in by_grouping]
+        clusters, examples = _number([pd.factorize(each)[0] for each in labels])
+        totals = np.zeros((len(examples), pieces[0].totals.shape[1]))
+        ends = np.cumsum([len(piece.totals) for piece in pieces])
+        for piece, numbers in zip(pieces, np.split(clusters, ends[:-1]), strict=True):
+            totals[numbers] += piece.totals
+        return cls([each[examples] for each in labels], totals)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,17 +116,17 @@ class _Grouping:
         (clusters, labels), *others = self.crossed
         size = len(labels)
         if others:
-            clusters, firsts = _number([codes for codes, _ in self.crossed])
-            size = len(firsts)
+            clusters, examples = _number([codes for codes, _ in self.crossed])
+            size = len(examples)
         meat = sum(totals.T @ totals for totals in self._batches(clusters, size))
         return np.asarray(meat), int(np.count_nonzero(self._sizes(clusters, size)))
 
     def labelled(self) -> _Totals:
-        clusters, firsts = _number([codes for codes, _ in self.crossed])
-        totals = np.concatenate(list(self._batches(clusters, len(firsts))))
-        counts = self._sizes(clusters, len(firsts)) > 0
+        clusters, examples = _number([codes for codes, _ in self.crossed])
+        totals = np.concatenate(list(self._batches(clusters, len(examples))))
+        counts = self._sizes(clusters, len(examples)) > 0
         labels = [
-            pd.Index(labels, tupleize_cols=False, dtype=object).take(codes[firsts[counts]])
+            np.fromiter(labels, object, len(labels))[codes[examples[counts]]]
             for codes, labels in self.crossed
         ]
         return _Totals(labels, totals[counts])
@@ -138,21 +149,25 @@ class _Grouping:
 
     def _totals(self, clusters: Indices, size: int, positions: Indices | None) -> Floats:
         basis = self.projection.basis
-        used = basis.any(axis=1).tolist()
         sums = np.zeros((len(basis), size))
+        wanted = np.count_nonzero(basis, axis=1) > 0
         for block in self.projection.blocks(self.part, positions):
-            codes = clusters[block.rows]
             residuals = block.weigh(self.projection.residuals(block))
-            for feature, row in enumerate(block.dense, block.dense_start):
-                if used[feature]:
-                    add_by_code(sums[feature], codes, row * residuals)
-            for panel in block.panels:
-                cells = panel.codes.astype(np.intp, copy=False) * size + codes
-                add_by_code(sums[panel.span].reshape(-1), cells, panel.scale(residuals))
+            add_by_group(sums, block, clusters[block.rows], residuals, wanted)
         return sums.T @ basis
 
 
-def _part_totals(
+def add_by_group(sums: Floats, block: Block, groups: Indices, values: Floats, wanted: Mask) -> None:
+    """Add each row's ``wanted`` features, times its value, to its group's column of ``sums``."""
+    for feature, row in enumerate(block.dense, block.dense_start):
+        if wanted[feature]:
+            add_by_code(sums[feature], groups, row * values)
+    for panel in block.panels:
+        cells = panel.codes.astype(np.intp, copy=False) * sums.shape[1] + groups
+        add_by_code(sums[panel.span].reshape(-1), cells, panel.scale(values))
+
+
+def _part_groupings(
     part: "TablePart", projection: Projection, columns: Sequence[str], titles: Sequence[str]
 ) -> list[_Grouping]:
     coded = [_codes(part, *named) for named in zip(columns, titles, strict=True)]
@@ -160,8 +175,15 @@ def _part_totals(
     return [_Grouping(part, projection, crossed) for crossed in crossings]
 
 
-def _merge(first: list[_Totals], second: list[_Totals]) -> list[_Totals]:
-    return [a + b for a, b in zip(first, second, strict=True)]
+def _merge(first: list[list[_Totals]], second: list[list[_Totals]]) -> list[list[_Totals]]:
+    """Pieces are joined only once they have doubled, so that many clusters cost linear time."""
+    merged = [a + b for a, b in zip(first, second, strict=True)]
+    return [
+        [_Totals.joined(pieces)]
+        if sum(len(piece.totals) for piece in pieces) >= 2 * len(pieces[0].totals)
+        else pieces
+        for pieces in merged
+    ]
 
 
 def _codes(part: "TablePart", column: str, title: str) -> tuple[Indices, list[Any]]:
@@ -188,10 +210,10 @@ def _number(codes: Sequence[Indices]) -> tuple[Indices, Indices]:
     return numbers, examples
 
 
-def _groupings(groups: Any) -> list[Any]:
-    """Each grouping that ``groups`` holds: a name, or a value for each row."""
+def _groupings(groups: Any) -> tuple[Any, ...]:
+    """A copy of each grouping that ``groups`` holds: a name, or a value for each row."""
     if isinstance(groups, list | tuple):
-        if not groups or (len(groups) <= 2 and all(map(_is_grouping, groups))):
+        if not groups or (len(groups) <= 3 and all(map(_is_grouping, groups))):
             each = list(groups)
         elif pd.api.types.is_list_like(groups[0]):
             by_row = len(groups[0]) <= 2 and len(set(map(np.shape, groups))) == 1
@@ -209,7 +231,7 @@ def _groupings(groups: Any) -> list[Any]:
             f"groups holds {len(each):,} groupings. Errors can be clustered along one or two: "
             "give at most two names, or a table with a row for each row and at most two columns."
         )
-    return each
+    return tuple(map(copy, each))
 
 
 def _is_grouping(values: Any) -> bool:

@@ -64,7 +64,7 @@ def _part_sums(part: Part, projection: Projection, power: int, careful: bool) ->
         squares = np.square(block.weigh(projection.residuals(block)))
         if power:
             gaps = 1 - projection.leverage(block)
-            if gaps.min() < CANCELLED:
+            if gaps.min(initial=1) < CANCELLED:
                 extreme = gaps < CANCELLED
                 set_aside.append(positions_of(block)[extreme])
                 gaps[extreme] = np.inf

@@ -1,6 +1,6 @@
 """How much each row moves the fit, by closed forms for leaving it out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -166,8 +166,8 @@ _SUMMARY = ["cooks_d", "standard_resid", "hat_diag", "dffits_internal", "student
 class Influence:
     """Leverage, studentised residuals and the effect of leaving out each row.
 
-    Names and types are those of statsmodels' ``OLSInfluence``, with a value for each row of
-    ``fit.resid``. On Dask each is a lazy collection. Weighted fits are judged by their weighted
+    The names are those of statsmodels' ``OLSInfluence``. Each is an array in the order of
+    ``fit.resid``, or on Dask a lazy collection. Weighted fits are judged by their weighted
     residuals. A row with leverage 1 cannot be left out, and has NaN for all but its leverage.
 
     Examples
@@ -192,57 +192,60 @@ class Influence:
         columns = [f"dfb_{name}" for name in self._estimate.design.names] + _SUMMARY
         return self._frame(["dfbetas", *_SUMMARY], columns)
 
-    @property
+    @cached_property
     def hat_matrix_diag(self) -> Any:
         """The leverages. They sum to the rank."""
-        return _array(self._series("hat_diag"))
+        return self._values("hat_diag")
 
-    @property
+    @cached_property
     def resid_studentized_internal(self) -> Any:
         """Each residual over its standard error."""
-        return self._series("standard_resid")
-
-    resid_studentized = resid_studentized_internal
+        return self._values("standard_resid")
 
     @property
+    def resid_studentized(self) -> Any:
+        """The same as ``resid_studentized_internal``."""
+        return self.resid_studentized_internal
+
+    @cached_property
     def resid_studentized_external(self) -> Any:
         """Each residual over its standard error, with the noise measured on the other rows."""
-        return self._series("student_resid")
+        return self._values("student_resid")
 
-    @property
+    @cached_property
     def resid_press(self) -> Any:
         """Each row's error of prediction from the fit without it."""
-        return self._series("resid_press")
+        return self._values("resid_press")
 
-    @property
+    @cached_property
     def sigma2_not_obsi(self) -> Any:
         """The residual variance of the fit without each row."""
-        return _array(self._series("sigma2_not_obsi"))
+        return self._values("sigma2_not_obsi")
 
-    @property
+    @cached_property
     def cooks_distance(self) -> tuple[Any, Any]:
         """Cook's distances, and the tail probability of each under F."""
         from scipy.special import fdtrc
 
-        distances = self._series("cooks_d")
-        return distances, _array(fdtrc(self.k_vars, self._estimate.df_resid, distances))
+        distances = self._values("cooks_d")
+        return distances, fdtrc(self.k_vars, self._estimate.df_resid, distances)
 
-    @property
+    @cached_property
     def dffits(self) -> tuple[Any, float]:
         """How far each row moves its own fitted value, in standard errors; and the usual cutoff."""
-        return self._series("dffits"), self._dffits_cutoff
+        return self._values("dffits"), self._dffits_cutoff
 
-    @property
+    @cached_property
     def dffits_internal(self) -> tuple[Any, float]:
         """``dffits`` with the noise measured on all rows."""
-        return self._series("dffits_internal"), self._dffits_cutoff
+        return self._values("dffits_internal"), self._dffits_cutoff
 
-    @property
+    @cached_property
     def dfbeta(self) -> Any:
         """Rows by coefficients: how far each row moves each coefficient."""
         return _array(self._frame(["dfbeta"], self._estimate.design.names))
 
-    @property
+    @cached_property
     def dfbetas(self) -> Any:
         """``dfbeta`` in standard errors."""
         return _array(self._frame(["dfbetas"], self._estimate.design.names))
@@ -251,16 +254,20 @@ class Influence:
     def _influence(self) -> RowInfluence:
         return RowInfluence.of(self._estimate)
 
-    @property
+    @cached_property
     def _dffits_cutoff(self) -> float:
         return float(2 * np.sqrt(self.k_vars / self.nobs))
 
-    def _series(self, name: str) -> Any:
-        return self._rows.per_row(partial(_one, influence=self._influence, name=name))
+    def _values(self, name: str) -> Any:
+        return _array(self._per_row(partial(_one, name=name)))
 
     def _frame(self, names: Sequence[str], columns: Sequence[str]) -> Any:
-        compute = partial(_several, influence=self._influence, names=names, columns=columns)
-        return self._rows.per_row(compute)
+        return self._per_row(partial(_several, names=names, columns=columns))
+
+    def _per_row(self, compute: Callable[..., Any]) -> Any:
+        influence = self._influence
+        placed = influence.extreme is not None
+        return self._rows.per_row(partial(compute, influence=influence), placed=placed)
 
 
 def _one(part: "TablePart", influence: RowInfluence, name: str) -> Floats:
@@ -274,5 +281,5 @@ def _several(
 
 
 def _array(values: Any) -> Any:
-    """Where statsmodels has a bare array. A lazy collection stays as it is."""
+    """A lazy collection stays as it is."""
     return np.array(values) if isinstance(values, pd.Series | pd.DataFrame) else values

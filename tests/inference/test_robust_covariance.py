@@ -1,0 +1,224 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import linform as lf
+from linform.design import filling
+from linform.inference import covariance_cluster
+from support.exact import fractions
+from support.survey import ExactPolynomial, both, errors_of, survey
+
+FRAME = survey()
+KINDS = {
+    **{kind: (kind, lambda frame: None) for kind in ("HC0", "HC1", "HC2", "HC3")},
+    "cluster": ("cluster", lambda frame: {"groups": frame.firm}),
+    "two-way": ("cluster", lambda frame: {"groups": frame[["firm", "year"]]}),
+    "HAC": ("HAC", lambda frame: {"maxlags": 4}),
+}
+every_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+def options(kind, frame):
+    return {"cov_type": KINDS[kind][0], "cov_kwds": KINDS[kind][1](frame)}
+
+
+def clustered(groups, frame=FRAME, formula="y ~ x + a"):
+    return lf.ols(formula, frame, missing="drop").fit("qr", "cluster", {"groups": groups})
+
+
+@every_kind
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ a * x + I(x**2)", "y ~ 0 + b + z"])
+def test_matches_statsmodels(kind, weighted, formula):
+    ours, theirs = both(formula, FRAME, weighted, **options(kind, FRAME))
+    assert_allclose(ours.cov_params(), theirs.cov_params(), rtol=1e-8, atol=1e-12)
+    assert_allclose(ours.pvalues, theirs.pvalues, rtol=1e-7)
+    assert_allclose(ours.conf_int(0.1), theirs.conf_int(0.1), rtol=1e-8)
+
+
+@every_kind
+def test_normal_reference(kind):
+    ours, theirs = both("y ~ x + a", FRAME, use_t=False, **options(kind, FRAME))
+    assert_allclose(ours.pvalues, theirs.pvalues, rtol=1e-8)
+    assert_allclose([ours.fvalue, ours.f_pvalue], [theirs.fvalue, theirs.f_pvalue], rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("cov_type", "cov_kwds"),
+    [
+        ("hac", {"maxlags": 0}),
+        ("HAC", {"maxlags": 149, "use_correction": True, "kernel": "bartlett"}),
+        ("cluster", {"groups": FRAME.firm, "use_correction": False, "df_correction": False}),
+    ],
+)
+def test_keywords(cov_type, cov_kwds):
+    ours, theirs = both("y ~ x + z", FRAME, cov_type=cov_type, cov_kwds=cov_kwds)
+    assert_allclose(ours.conf_int(), theirs.conf_int(), rtol=1e-9)
+
+
+@every_kind
+@pytest.mark.filterwarnings("ignore:Two-way clustering")
+def test_many_blocks_and_a_coded_factor(kind, monkeypatch):
+    monkeypatch.setattr(filling, "MOST_ROWS", 64)
+    frame = survey(600).assign(day=np.arange(600) % 15)
+    ours, theirs = both("y ~ C(day) + C(day):x + z", frame, True, **options(kind, frame))
+    known = ours.bse.notna()
+    assert known.tolist() == (np.diag(theirs.cov_params()) > 0).tolist()
+    assert_allclose(ours.bse[known] ** 2, np.diag(theirs.cov_params())[known], rtol=1e-8)
+
+
+@every_kind
+def test_dropped_rows_and_zero_weights_are_as_if_absent(kind):
+    frame = FRAME.assign(x=FRAME.x.mask(FRAME.z > 4), w=FRAME.w.mask(FRAME.firm % 8 == 3, 0))
+    ours = lf.wls("y ~ x + a", frame, weights="w", missing="drop").fit(**options(kind, frame))
+    clean = frame.dropna().query("w > 0")
+    theirs = both("y ~ x + a", clean, True, **options(kind, clean))[1]
+    assert_allclose(ours.conf_int(), theirs.conf_int(), rtol=1e-9)
+
+
+@every_kind
+def test_aliased_columns(kind):
+    model = lf.ols("y ~ x + I(2 * x) + z", FRAME)
+    with pytest.warns(lf.RankDeficiencyWarning):
+        qr, pinv = (model.fit(method, **options(kind, FRAME)) for method in ("qr", "pinv"))
+    one, x, z = both("y ~ x + z", FRAME, **options(kind, FRAME))[1].bse
+    assert_allclose(qr.bse, [one, x, np.nan, z], rtol=1e-9)
+    assert_allclose(pinv.bse, [one, np.nan, np.nan, z], rtol=1e-9)
+
+
+@every_kind
+def test_no_spare_rows(kind):
+    frame = FRAME.head(3)
+    with pytest.warns(lf.RankDeficiencyWarning):
+        fit = lf.ols("y ~ x + z", frame).fit(**options(kind, frame))
+    assert fit.bse.isna().all()
+
+
+@every_kind
+@pytest.mark.parametrize("unit", [1e-90, 1e90])
+def test_units_do_not_matter(kind, unit):
+    scaled = FRAME.assign(x=FRAME.x * unit, y=FRAME.y * unit)
+    fit = lf.ols("y ~ x", scaled).fit(**options(kind, FRAME))
+    assert_allclose(fit.bse / [unit, 1], both("y ~ x", FRAME, **options(kind, FRAME))[1].bse)
+
+
+def test_quintic_in_years_against_fractions():
+    frame = survey(40)
+    model = lf.ols("y ~ poly(year, 5, raw=True)", frame)
+    exact = ExactPolynomial.of_powers(frame.year, frame.y, range(6))
+    for kind, power in {"HC0": 0, "HC2": 1, "HC3": 2}.items():
+        assert_allclose(model.fit(cov_type=kind).bse, errors_of(exact.hc(power)), rtol=1e-10)
+    scores = exact.shifts * exact.resid[:, None]
+    lags = np.abs(np.subtract.outer(range(40), range(40)))
+    bartlett = np.array([fractions(row) for row in np.maximum(4 - lags, 0) / 4])
+    fit = model.fit(cov_type="HAC", cov_kwds={"maxlags": 3})
+    assert_allclose(fit.bse, errors_of(scores.T @ bartlett @ scores), rtol=1e-10)
+    together = np.equal.outer(frame.firm.values, frame.firm.values).astype(object)
+    fit = model.fit(cov_type="cluster", cov_kwds={"groups": "firm", "use_correction": False})
+    assert_allclose(fit.bse, errors_of(scores.T @ together @ scores), rtol=1e-10)
+
+
+@pytest.mark.parametrize("wild", [1e3, 999_999, 1e8])
+@pytest.mark.parametrize(("kind", "power"), [("HC0", 0), ("HC2", 1), ("HC3", 2)])
+def test_a_wild_predictor_is_not_leverage_one(wild, kind, power):
+    frame = survey(30)
+    frame.iloc[7, 0] = wild
+    exact = ExactPolynomial.of_powers(frame.x, frame.y, range(2))
+    fit = lf.ols("y ~ x", frame).fit(cov_type=kind)
+    assert_allclose(fit.bse, errors_of(exact.hc(power)), rtol=1e-7)
+
+
+def test_a_quiet_group_beside_a_noisy_one():
+    frame = FRAME.assign(y=FRAME.y * np.where(FRAME.a == "far west", 1e-7, 1))
+    quiet = frame.y[frame.a == "far west"]
+    fit = lf.ols("y ~ a", frame).fit(cov_type="HC2")
+    assert_allclose(fit.bse["Intercept"], quiet.sem(), rtol=1e-7)
+
+
+@pytest.mark.parametrize("kind", ["HC2", "HC3"])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("level", "unknown"), [("zz", [4]), ("aa", [0, 1, 2, 3, 4])])
+def test_leverage_one(kind, weighted, level, unknown):
+    frame = FRAME.assign(b=[level, *FRAME.b[1:]])
+    model = lf.wls("y ~ b + x", frame, weights="w") if weighted else lf.ols("y ~ b + x", frame)
+    with pytest.warns(lf.LinformWarning, match="1 row with leverage 1"):
+        fit = model.fit(cov_type=kind)
+    assert_allclose(fit.params, model.fit().params)
+    assert np.flatnonzero(fit.bse.isna()).tolist() == unknown
+    known = fit.bse.dropna()
+    without = both("y ~ b + x", frame[1:], weighted, cov_type=kind)[1]
+    assert_allclose(known, without.bse[known.index], rtol=1e-9)
+    assert_allclose(fit.t_test("b[T.q] - b[T.r]").sd, without.t_test("b[T.q] - b[T.r]").sd)
+
+
+def test_every_way_to_give_clusters():
+    firm, year = FRAME.firm, FRAME.year
+    one, two = clustered("firm").bse, clustered(["firm", "year"]).bse
+    labels = firm.map("firm {}".format)
+    spare = labels.astype(pd.CategoricalDtype([*labels.unique(), "unused"]))
+    for groups in ["firm"], firm[::-1], firm.values, labels.tolist(), spare, firm.to_frame():
+        assert_allclose(clustered(groups).bse, one, rtol=1e-12)
+    table = FRAME[["firm", "year"]]
+    for groups in ("year", labels), table[::-1], table.values, table.values.tolist(), [firm, year]:
+        assert_allclose(clustered(groups).bse, two, rtol=1e-12)
+
+
+def test_clusters_in_batches(monkeypatch):
+    monkeypatch.setattr(covariance_cluster, "_BATCH_CELLS", 40)
+    frame = FRAME.assign(firm=np.arange(150) % 70)
+    ours, theirs = both("y ~ a + x", frame, True, **options("two-way", frame))
+    assert_allclose(ours.bse, theirs.bse, rtol=1e-10)
+
+
+def test_a_missing_label_matters_only_in_a_row_that_counts():
+    frame = FRAME.assign(firm=FRAME.firm.mask(FRAME.z > 5))
+    with pytest.raises(lf.DataError, match=f"missing in firm.*{frame.index[frame.z > 5][0]}"):
+        clustered("firm", frame)
+    expected = clustered("firm", frame.dropna()).bse
+    assert_allclose(clustered("firm", frame.assign(y=frame.y.mask(frame.z > 5))).bse, expected)
+    weightless = lf.wls("y ~ x + a", frame, weights=1.0 * (frame.z <= 5))
+    assert_allclose(weightless.fit("qr", "cluster", {"groups": "firm"}).bse, expected)
+
+
+def test_a_negative_two_way_variance_is_explained():
+    frame = FRAME.assign(firm=FRAME.firm % 2, year=FRAME.year % 2)
+    theirs = smf.ols("y ~ x + b", frame).fit(**options("two-way", frame))
+    with pytest.warns(lf.LinformWarning, match="negative variance"):
+        ours = clustered(["firm", "year"], frame, "y ~ x + b")
+    assert ours.bse.isna().tolist() == (np.diag(theirs.cov_params()) < 0).tolist()
+
+
+def test_switching_and_the_summary():
+    fit = lf.ols("y ~ x + a", FRAME).fit().get_robustcov_results("cluster", groups="firm")
+    assert_allclose(fit.bse, clustered("firm").bse)
+    assert "17 clusters" in fit.summary().as_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"cov_type": "HC4"}, "must be one of.*'HAC'"),
+        ({"cov_type": None}, "must be one of"),
+        ({"use_t": "no"}, "True or False"),
+        ({"cov_kwds": {"groups": "firm"}}, "would ignore"),
+        ({"cov_type": "HC1", "cov_kwds": {"groups": "firm"}}, "takes no keywords"),
+        ({"cov_type": "cluster"}, "needs the clusters"),
+        ({"cov_type": "cluster", "cov_kwds": "firm"}, "must be a dict"),
+        ({"cov_type": "cluster", "cov_kwds": {"group": "firm"}}, "Remove 'group'"),
+        ({"cov_type": "cluster", "cov_kwds": {"groups": "frim"}}, "frim"),
+        ({"cov_type": "cluster", "cov_kwds": {"groups": np.ones(150)}}, "single cluster"),
+        ({"cov_type": "cluster", "cov_kwds": {"groups": np.ones(9)}}, "9 values"),
+        ({"cov_type": "cluster", "cov_kwds": {"groups": FRAME}}, "one or two"),
+        ({"cov_type": "cluster", "cov_kwds": {"groups": ["a", "b", "firm"]}}, "one or two"),
+        ({"cov_type": "HAC"}, "needs maxlags"),
+        ({"cov_type": "HAC", "cov_kwds": {"maxlags": -1}}, "not -1"),
+        ({"cov_type": "HAC", "cov_kwds": {"maxlags": 1.5}}, "not 1.5"),
+        ({"cov_type": "HAC", "cov_kwds": {"maxlags": 10**9}}, "only 150 rows"),
+        ({"cov_type": "HAC", "cov_kwds": {"maxlags": 1, "kernel": "uniform"}}, "bartlett"),
+    ],
+)
+def test_refusals(arguments, message):
+    with pytest.raises(lf.LinformError, match=message):
+        lf.ols("y ~ x", FRAME).fit(**arguments)
