@@ -49,7 +49,8 @@ class Census:
         if self.dropped and missing == "raise":
             raise DataError(
                 f"Values are missing in {counted(self.dropped.total(), 'row')} "
-                f'({self._by_column()}). Fill them in, or pass missing="drop" to leave those rows out.'
+                f'({self._by_column()}). Fill them in, or pass missing="drop" to leave '
+                "those rows out."
             )
         if self.dropped and not len(self):
             raise DataError(

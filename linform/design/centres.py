@@ -1,16 +1,21 @@
 """Picks the point from which each atom is measured."""
 
 from collections.abc import Sequence
-from math import frexp
+from math import frexp, log2
 from typing import NamedTuple
 
 import numpy as np
 
 from linform.arrays import EPS, Floats, Indices
-from linform.design.monomials import Atom
+from linform.design.monomials import Atom, Atoms
 from linform.design.reading import Reading
 
 _SAMPLE_ROWS = 64
+# An atom stays as it is if its highest power loses no more bits than this. Few rows can afford
+# more, since a further pass over them costs less than the algebra of centring.
+_TOLERATED_BITS = 0.6
+_TOLERATED_BITS_IN_FEW_ROWS = 4.0
+_FEW_ROWS = 200
 
 
 class Centre(NamedTuple):
@@ -20,15 +25,17 @@ class Centre(NamedTuple):
     spread: float
 
 
-def choose_centres(
-    atoms: Sequence[Atom], reading: Reading, rows: Indices | None
-) -> tuple[Centre, ...]:
+def choose_centres(found: Atoms, reading: Reading, rows: Indices | None) -> tuple[Centre, ...]:
     """From a few of these rows (None for all). Any centre is right; a near one saves passes."""
-    sample = _sample(atoms, reading, rows)
+    sample = _sample(found.atoms, reading, rows)
     ordered = np.sort(np.where(np.isfinite(sample), sample, 0.0), axis=1)
     size = ordered.shape[1]
     picked = ordered[:, [size // 16, size // 2, ~(size // 16)]].tolist()
-    return tuple(_centre(*values) for values in picked)
+    few = len(reading.table if rows is None else rows) <= _FEW_ROWS
+    bits = _TOLERATED_BITS_IN_FEW_ROWS if few else _TOLERATED_BITS
+    return tuple(
+        _centre(*values, degree, bits) for values, degree in zip(picked, found.degrees, strict=True)
+    )
 
 
 def _sample(atoms: Sequence[Atom], reading: Reading, rows: Indices | None) -> Floats:
@@ -48,10 +55,14 @@ def _sample(atoms: Sequence[Atom], reading: Reading, rows: Indices | None) -> Fl
     return sample
 
 
-def _centre(low: float, middle: float, high: float) -> Centre:
+def _centre(low: float, middle: float, high: float, degree: int, tolerated_bits: float) -> Centre:
     spread = high / 2 - low / 2
     if not spread:
         return Centre(middle, abs(middle) * EPS)
+    if degree * log2(1 + abs(middle) / spread) <= tolerated_bits:
+        # Only the order of magnitude matters then, and equal centres share their basis.
+        step = max(16 // degree, 1)
+        return Centre(0.0, 2.0 ** min(step * round(log2(spread) / step), 1023))
     # A centre of few bits has exact powers.
     grid = 2.0 ** (frexp(spread)[1] - 2)
-    return Centre(round(middle / grid) * grid if 2 * abs(middle) > spread else 0.0, 2 * grid)
+    return Centre(round(middle / grid) * grid, 2 * grid)

@@ -29,7 +29,7 @@ class Coding:
     suffixes: tuple[str, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Contrast:
     """A factor's levels and its two codings: ``full`` spans a constant, ``reduced`` does not.
 

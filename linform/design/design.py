@@ -8,16 +8,16 @@ import patsy
 
 from linform import limits
 from linform.data.table import Table
-from linform.design.basis import Basis, build_basis
+from linform.design.basis import Basis
 from linform.design.centres import Centre
-from linform.design.coding import Codes, Term, column_names, lay_out, widest
+from linform.design.coding import Codes, Term, column_names, widest
 from linform.design.contrasts import make_contrast
-from linform.design.monomials import Atom, Atoms
+from linform.design.monomials import Atoms
 from linform.design.nodes import Node, columns_of
 from linform.design.parts import TablePart
 from linform.design.reading import Reading
 from linform.design.scope import States
-from linform.design.strips import strips_of
+from linform.design.structure import Structure
 from linform.design.variables import Variable
 from linform.errors import FormulaError
 from linform.linalg.rows import Layout
@@ -47,7 +47,7 @@ class Design:
     @cached_property
     def terms(self) -> tuple[Term, ...]:
         """In the order of their columns."""
-        return lay_out(self.term_codes, self.variables)
+        return self._structure.terms
 
     @property
     def n_columns(self) -> int:
@@ -71,18 +71,21 @@ class Design:
     def widest(self) -> str:
         return widest(self.terms, self.variables)
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
         return self.basis.layout
 
     @cached_property
     def basis(self) -> Basis:
-        found = Atoms(self.variables.values(), expand=self.centres is not None)
-        atoms = [*found.atoms, Atom(self.response.node, 0)]
-        centres = [Centre(*pair) for pair in self.centres or [(0.0, 1.0)] * len(atoms)]
-        contrasts = {code: v.contrast for code, v in self.variables.items() if v.contrast}
-        strips = strips_of(self.terms, contrasts, found.columns)
-        return build_basis(strips, atoms, centres, self.n_columns)
+        return self._structure.basis(self.centres)
+
+    @property
+    def atoms(self) -> Atoms:
+        return self._structure.atoms
+
+    @cached_property
+    def _structure(self) -> Structure:
+        return Structure(self.response, (*self.variables.values(),), self.term_codes).shared()
 
     def check_width(self) -> None:
         if self.n_columns > limits.COLUMNS:

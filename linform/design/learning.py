@@ -14,12 +14,12 @@ from linform.design.census import Census
 from linform.design.centres import Centre, choose_centres
 from linform.design.compiler import Compiled, compile_formula
 from linform.design.design import Design
-from linform.design.monomials import Atom, Atoms
 from linform.design.namespace import Namespace
 from linform.design.nodes import Column
 from linform.design.observations import Observations, Reader
 from linform.design.reading import Reading
 from linform.design.states import learn_states
+from linform.design.structure import Structure
 from linform.design.survey import Sighting, response_variable, settle, sight
 from linform.design.variables import Variable
 from linform.errors import DataError, check_choice
@@ -126,5 +126,5 @@ def _pilot(compiled: Compiled, read: Callable[[Table], Reading], table: Table) -
     response = response_variable(compiled.response, reading)
     sightings = survey.sightings.items()
     numeric = (settle(compiled.factors[code], seen) for code, seen in sightings if not seen.counts)
-    atoms = [*Atoms(numeric, expand=True).atoms, Atom(response.node, 0)]
+    atoms = Structure(response, tuple(numeric)).shared().atoms
     return _Pilot(survey, response, choose_centres(atoms, reading, reading.complete))

@@ -6,6 +6,7 @@ centred together and formed in double-double.
 
 from collections.abc import Iterable
 from fractions import Fraction
+from itertools import chain
 from math import isfinite
 from numbers import Real
 from typing import NamedTuple, TypeAlias
@@ -52,15 +53,20 @@ def scaled_product(factors: Iterable[tuple[Scaled, int]]) -> Scaled:
 
 
 class Atoms:
-    """The atoms of some variables, and each numeric column in terms of them.
+    """The atoms of some variables, then the response's, and each numeric column in terms of them.
 
     Unless ``expand`` is set, every column is its own atom.
     """
 
-    def __init__(self, variables: Iterable[Variable], expand: bool) -> None:
+    def __init__(self, variables: Iterable[Variable], response: Variable, expand: bool) -> None:
         self.atoms: list[Atom] = []
         self._numbers: dict[tuple[str, int], int] = {}
         self.columns = {v.code: self._columns(v, expand) for v in variables if not v.contrast}
+        self.atoms.append(Atom(response.node, 0))
+        self.degrees = [1] * len(self.atoms)
+        for _, monomial in chain.from_iterable(self.columns.values()):
+            for atom, exponent in monomial:
+                self.degrees[atom] = max(self.degrees[atom], exponent)
 
     def _columns(self, variable: Variable, expand: bool) -> list[Scaled]:
         node = variable.node

@@ -238,8 +238,7 @@ class Observations:
 
 
 def _centres(design: Design, part: TablePart) -> tuple[Centre, ...] | None:
-    atoms = design.basis.program.atoms
-    return choose_centres(atoms, part.reading, part.usable) if part.census().nobs else None
+    return choose_centres(design.atoms, part.reading, part.usable) if part.census().nobs else None
 
 
 def _on(parts: Callable[[Table], TablePart], use: Callable[[TablePart], T], table: Table) -> T:

@@ -7,7 +7,7 @@ from linform.design.contrasts import Contrast
 from linform.design.nodes import Node
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Variable:
     """A factor if it has a ``contrast``, and otherwise ``width`` columns of numbers.
 
