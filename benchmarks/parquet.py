@@ -98,9 +98,7 @@ def main():
         print(
             f"{rows:>13,}  {read:>9.2f}  {seconds:>9.2f}  {seconds / read:>10.2f}  {megabytes:>9.0f}"
         )
-    print(
-        f"The goals at 100M rows: at most {MOST_RATIO} times the read, under {MOST_MEGABYTES} MB."
-    )
+    print(f"Goals at 100M rows: at most {MOST_RATIO} times the read, under {MOST_MEGABYTES} MB.")
 
 
 if __name__ == "__main__":

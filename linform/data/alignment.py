@@ -93,6 +93,8 @@ def as_series(role: str, values: Any) -> pd.Series:
         return values
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         return values.iloc[:, 0]
+    if hasattr(values, "dask"):
+        raise DataError(f"{role} is a Dask collection, but the data is not. Pass its .compute().")
     if isinstance(values, pd.MultiIndex):
         values = values.to_flat_index()
     elif hasattr(values, "__array__") and not isinstance(values, pd.Index | ExtensionArray):
@@ -100,5 +102,5 @@ def as_series(role: str, values: Any) -> pd.Series:
         values = values[:, 0] if values.shape[1:] == (1,) else values
     listed = pd.api.types.is_list_like(values, allow_sets=False)
     if not listed or isinstance(values, Mapping) or getattr(values, "ndim", 1) != 1:
-        raise DataError(f"{role} must be a column name, or hold one value for each row.")
+        raise DataError(f"{role} must hold one value for each row: a Series, an array or a list.")
     return pd.Series(values, copy=False)

@@ -11,7 +11,7 @@ import pandas as pd
 from linform.arrays import Floats
 from linform.data.alignment import align, true_rows
 from linform.data.columns import normalize
-from linform.data.source import PEEK_ROWS, PerRow, Source, added_name
+from linform.data.source import PEEK_ROWS, PerRow, Source, added_name, side_by_side
 from linform.data.table import Table
 from linform.errors import DataError, LinformError
 from linform.extras import require
@@ -34,6 +34,11 @@ class DaskSource(Source):
         self._added: dict[str, Any] = {}
         self._subset: Any = None
         self._seen: list[Floats] = []
+        self._delayed: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Also what ``copy`` uses, so that a new selection builds its own graph.
+        return self.__dict__ | {"_delayed": None}
 
     @property
     def columns(self) -> Sequence[str]:
@@ -87,8 +92,7 @@ class DaskSource(Source):
             return rows.map_partitions(task, meta=meta, enforce_metadata=False)
         lazy = dask.delayed(task)
         results = [lazy(partition, number) for number, partition in enumerate(self._partitions())]
-        divisions = rows.divisions if rows.known_divisions else None
-        return dd.from_delayed(results, meta, divisions, verify_meta=False)
+        return self._collection(results, meta)
 
     def peek(self) -> pd.DataFrame:
         head = self._frame.partitions[0].map_partitions(pd.DataFrame.head, PEEK_ROWS)
@@ -96,6 +100,15 @@ class DaskSource(Source):
 
     def frame(self) -> Any:
         return self._frame.copy() if self._subset is None else self._rows(self._names, {})
+
+    def beside(self, results: Any) -> Any:
+        both = self.frame(), results
+        joined = map(dask.delayed(side_by_side), *map(_split, both))
+        return self._collection(list(joined), side_by_side(*map(dd.utils.make_meta, both)))
+
+    def _collection(self, partitions: list[Any], meta: Any) -> Any:
+        divisions = self._frame.divisions if self._frame.known_divisions else None
+        return dd.from_delayed(partitions, meta, divisions, verify_meta=False)
 
     def _per_partition(self, role: str, values: Any) -> Any:
         """Values in a form that each partition can be matched with on its worker."""
@@ -135,9 +148,9 @@ class DaskSource(Source):
         )
 
     def _partitions(self) -> Any:
-        # Simplifying reads only the used columns. Full optimisation would also join Parquet
-        # files, by a rule that depends on those columns, and so renumber the partitions.
-        return self._rows(self._used, self._added).simplify().to_delayed(optimize_graph=False)
+        if self._delayed is None:
+            self._delayed = _split(self._rows(self._used, self._added))
+        return self._delayed
 
     def _check_unchanged(self, marks: list[Floats]) -> None:
         if not self._seen:
@@ -150,6 +163,13 @@ class DaskSource(Source):
                 "Keep its files as they are, or fix its rows with data.persist(), and make "
                 "the model again."
             )
+
+
+def _split(frame: Any) -> Any:
+    """A delayed value for each partition."""
+    # Simplifying reads only the used columns. Full optimisation would also join Parquet files,
+    # by a rule that depends on those columns, and so renumber the partitions.
+    return frame.simplify().to_delayed(optimize_graph=False)
 
 
 def _compute(lazy: Any) -> Any:

@@ -69,7 +69,7 @@ class MemorySource(Source):
         if isinstance(values, str):
             self._require([values], role)
             name, table = values, extended._table([values])
-            column = (table if self._chosen is None else table.take(self._chosen)).values(name)
+            column = (table if self._chosen is None else table.take(self._chosen)).columns[name]
         else:
             name = added_name(role, self.table.columns)
             column = align(role, values, self._index, self._chosen)

@@ -28,7 +28,10 @@ _FEWEST_ROWS = 4096
 
 
 class ParquetSource(Source):
-    """Holds two partitions at a time: the one in use, and the next one, which a thread reads."""
+    """Holds two partitions at a time: the one in use, and the next one, which a thread reads.
+
+    Data that is no larger than one partition is read only once.
+    """
 
     def __init__(self, path: Path) -> None:
         self._files = ParquetFiles(path)
@@ -39,6 +42,11 @@ class ParquetSource(Source):
         self._mask: str | None = None
         self._chosen: Indices | None = None
         self._sorted: Indices | None = None
+        self._kept: list[Table] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Also what ``copy`` uses, so that a new selection reads its own columns.
+        return self.__dict__ | {"_kept": None}
 
     @property
     def columns(self) -> Sequence[str]:
@@ -75,10 +83,17 @@ class ParquetSource(Source):
         return extended, name
 
     def tables(self) -> Iterator[Table]:
-        return _read_ahead(self._tables())
+        if not self._is_small:
+            return _read_ahead(self._tables())
+        if self._kept is None:
+            self._kept = list(self._tables())
+        else:
+            self._files.check_unchanged()
+        return iter(self._kept)
 
     def first(self, find: Callable[[Table], T | None]) -> T | None:
-        return next((found for found in map(find, self._tables()) if found is not None), None)
+        tables = self.tables() if self._is_small else self._tables()
+        return next((found for found in map(find, tables) if found is not None), None)
 
     def reduce(self, summarise: Callable[[Table], T], merge: Callable[[T, T], T]) -> T:
         # Merged as a balanced tree, rounding grows with the logarithm of the partitions.
@@ -100,6 +115,10 @@ class ParquetSource(Source):
         everything = self.select(self.columns)
         everything._added = {}
         return everything.per_row(lambda table: pd.DataFrame(dict(table.columns), table.index))
+
+    @property
+    def _is_small(self) -> bool:
+        return self._files.rows <= self._size
 
     def _types_of(self, names: Sequence[str]) -> dict[str, Any]:
         self._require(names)

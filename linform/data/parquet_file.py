@@ -47,7 +47,7 @@ class ParquetFile:
                     count = min(size, held)
                     held, done = held - count, done + count
                     waiting = table.slice(count).to_batches() if held else []
-                    self._check_unchanged()
+                    self.check_unchanged()
                     yield table.slice(0, count)
             if done != self.rows:
                 raise pa.ArrowInvalid(f"it holds {done + held} of its {self.rows} rows")
@@ -63,7 +63,7 @@ class ParquetFile:
     @contextmanager
     def _open(self) -> Iterator[Any]:
         try:
-            self._check_unchanged()
+            self.check_unchanged()
             # Unbuffered, or with pre_buffer, pyarrow holds whole row groups in memory.
             with pq.ParquetFile(
                 self.path,
@@ -73,13 +73,13 @@ class ParquetFile:
             ) as reader:
                 yield reader
         except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
-            self._check_unchanged()
+            self.check_unchanged()
             raise DataError(
                 f"{self} cannot be read as Parquet: it is truncated, damaged or another kind of "
                 f"file ({str(error).strip()}). Write it again, or move it away."
             ) from error
 
-    def _check_unchanged(self) -> None:
+    def check_unchanged(self) -> None:
         try:
             status = self.path.stat()
             with self.path.open("rb") as file:

@@ -28,6 +28,7 @@ class ParquetFiles:
         found = [ParquetFile(path) for path in _paths(root)]
         # A file without rows says nothing about the data, whatever its schema.
         self._files = [file for file in found if file.rows] or found[:1]
+        self.rows = sum(file.rows for file in self._files)
         self.notes = self._files[0].notes
         self._keys = [_hive_keys(file.path.relative_to(root)) for file in self._files]
         stored = self._files[0].schema.names
@@ -87,6 +88,10 @@ class ParquetFiles:
         piece = next(file.pieces(file.schema.names, rows))
         frame = piece.to_pandas()
         return frame.assign(**{name: None for name in self.names if name not in frame})
+
+    def check_unchanged(self) -> None:
+        for file in self._files:
+            file.check_unchanged()
 
     def count_pieces(self, size: int) -> int:
         return sum(max(1, -(-file.rows // size)) for file in self._files)

@@ -75,6 +75,10 @@ class Source(ABC):
     def frame(self) -> Any:
         """Every column of the selected rows, in the form that ``per_row`` returns."""
 
+    def beside(self, results: Any) -> Any:
+        """``frame()``, followed by columns that ``per_row`` gave for every row."""
+        return side_by_side(self.frame(), results)
+
     def _require(self, names: Sequence[str], role: str = "The formula") -> None:
         """Refuse a name that stands for no column, or for several."""
         columns = self.columns
@@ -87,6 +91,16 @@ class Source(ABC):
                 )
             if len(distinct) < len(columns) and columns.count(name) > 1:
                 raise DataError(f"The data has several columns named {name!r}. Rename them.")
+
+
+def side_by_side(data: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
+    """Join by position. A result whose name is taken gets an underscore."""
+    added = {}
+    for name, values in results.items():
+        while name in data.columns:
+            name += "_"
+        added[name] = values.array
+    return data.assign(**added)
 
 
 def added_name(role: str, taken: Container[str]) -> str:

@@ -48,7 +48,8 @@ class Table:
         return self._missing[name]
 
     def take(self, positions: Indices) -> "Table":
-        columns = {name: self.values(name).take(positions, axis=0) for name in self.columns}
+        known = {**self.columns, **self._values}
+        columns = {name: values.take(positions, axis=0) for name, values in known.items()}
         return Table(columns, self.index.take(positions), self.number)
 
     def with_column(self, name: str, values: Values) -> "Table":

@@ -73,6 +73,16 @@ def test_a_result_per_row_is_lazy_and_can_be_assigned(restarting, frame):
     assert (restarting["both"] - restarting["u0"]).compute().tolist() == frame["w"].tolist()
 
 
+@pytest.mark.parametrize("numbered", [False, True])
+def test_results_join_the_data_row_by_row(restarting, frame, numbered):
+    source = open_source(restarting).select(["x"], "keep")
+    results = source.per_row(lambda t: pd.DataFrame({"x": -t.values("x")}, t.index), numbered)
+    expected = frame[frame["keep"]].assign(x_=lambda rows: -rows["x"])
+    pd.testing.assert_frame_equal(
+        source.beside(results).compute().set_axis(expected.index), expected
+    )
+
+
 def test_subset_and_weights_by_name_or_as_dask_series(restarting, frame):
     for subset in ("keep", restarting["x"] % 3 == 0):
         for weights in ("w", restarting["u1"] + 1):

@@ -1,5 +1,6 @@
 """What the sources in memory hand to a pass."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -102,6 +103,11 @@ def test_bad_subsets(frame, subset, message):
 def test_added_values_follow_the_subset(frame, values):
     extended, name = open_source(frame).select(["x"], "keep").with_column("weights", values)
     assert extended.table.values(name).tolist() == [5, 7, 8]
+
+
+def test_a_dask_series_is_not_matched_by_position(frame):
+    with pytest.raises(DataError, match="compute"):
+        open_source(frame).select(["x"]).with_column("weights", dd.from_pandas(frame["w"], 2))
 
 
 def test_two_columns_in_one_role_keep_apart(frame):

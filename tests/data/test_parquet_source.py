@@ -186,7 +186,9 @@ def rewrite_in_disguise(path, frame):
     "change",
     [rewrite_in_disguise, lambda path, _: path.unlink(), lambda path, _: path.write_bytes(b"")],
 )
-def test_a_file_that_changes_between_passes_is_named(tmp_path, frame, change):
+@pytest.mark.parametrize("cells", [0, 1000], ids=["streamed", "kept"])
+def test_a_file_that_changes_between_passes_is_named(tmp_path, frame, change, cells, monkeypatch):
+    monkeypatch.setattr(parquet, "PARTITION_CELLS", cells)
     path = write(tmp_path, frame) / "part1.parquet"
     frame.to_parquet(path, compression=None)
     source = open_source(tmp_path).select(["x"])
