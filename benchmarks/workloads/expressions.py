@@ -13,7 +13,7 @@ import linform as lf
 from harness import Workload
 
 FORMULAS = {
-    "transforms": "y ~ center(a) + standardize(b) + np.log(c) + I(a > 5) + I(b / b.max())",
+    "transforms": "y ~ center(a) + standardize(b) + np.log(c) + I(a > 5) + I((b / b.max())**2)",
     "splines": "y ~ bs(a, df=6) + cr(b, df=4, constraints='center')",
     "a function of the caller's": "y ~ a + saturated(b) + saturated(c)",
 }

@@ -1,11 +1,11 @@
 """Evaluates nodes on the rows of one table, under states that were learnt before."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import reduce
 from operator import or_
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,22 +22,30 @@ from linform.design.operators import keep_integers
 from linform.design.transforms import STATISTICS, TRANSFORMS
 from linform.errors import FormulaError
 
+Texts: TypeAlias = tuple[str, ...]
 
-@dataclass(frozen=True, eq=False)
+
 class States:
     """What the training rows fixed.
 
-    Attributes
-    ----------
-    values
-        By the text of each node: a transform's state, or a foreign call's result where that is
-        not a value per row.
-    row_bound
-        The texts of the calls whose value in a row depends on the other rows.
+    ``values`` holds, by the text of each node, a transform's state, or a foreign call's result
+    where that is not a value per row. ``row_bound`` may be given as a function that finds it, so
+    that a fit which never meets new rows does not pay for the search.
     """
 
-    values: dict[str, Any]
-    row_bound: tuple[str, ...] = ()
+    def __init__(self, values: dict[str, Any], row_bound: Texts | Callable[[], Texts] = ()) -> None:
+        self.values = values
+        self._row_bound = row_bound
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return States, (self.values, self.row_bound)
+
+    @property
+    def row_bound(self) -> Texts:
+        """The calls whose value in a row depends on the other rows."""
+        found = self._row_bound
+        self._row_bound = found = found() if callable(found) else found
+        return found
 
     def live(self, nodes: Iterable[Node]) -> Iterator[Node]:
         """The nodes that evaluation reaches: those under a frozen result have done their work."""

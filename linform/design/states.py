@@ -30,7 +30,7 @@ def learn_states(nodes: Sequence[Node], source: Source) -> States:
     pending = list({p.text: p for p in parts if isinstance(p, Learned | Foreign)}.values())
     if not pending:
         return _NO_STATES
-    states, bound = States({}), set()
+    states = States({})
     others = [node for node in pending if isinstance(node, Foreign)]
     sample = _sample_of(source, columns_of(*others)) if others else _NO_ROWS
     while pending:
@@ -38,15 +38,16 @@ def learn_states(nodes: Sequence[Node], source: Source) -> States:
         ready = [node for node in pending if waiting.isdisjoint(p.text for p in _below(node))]
         _learn([node for node in ready if isinstance(node, Learned)], source, states)
         for node in ready:
-            if isinstance(node, Foreign) and not _examine(node, sample, states, source.in_memory):
-                bound.add(node.text)
+            if isinstance(node, Foreign):
+                _examine(node, Scope(sample, states), source.in_memory)
         pending = [node for node in pending if node not in ready]
     for root in calls:
         if not varies(root, states.values):
             raise FormulaError(f"{root.text} does not give one value per row, as a term must.")
-    live = [node.text for node in states.live(calls)]
+    live = {node.text: node for node in states.live(calls)}
     values = {text: states.values[text] for text in live if text in states.values}
-    return States(values, tuple(sorted(bound.intersection(live))))
+    untested = [node for node in others if node.text in live and node.text not in values]
+    return States(values, partial(_row_bound, untested, sample, states) if source.in_memory else ())
 
 
 def _below(node: Call) -> Iterator[Node]:
@@ -100,32 +101,41 @@ def _guarded(node: Node, function: Any, *args: Any) -> Any:
         raise failure(node.text, error) from None
 
 
-def _examine(node: Foreign, table: Table, states: States, whole: bool) -> bool:
-    """Freeze a result that is not a value per row. Say whether the call suits other rows."""
-    scope, values = Scope(table, states), states.values
-    if not len(table):
-        return True
+def _examine(node: Foreign, scope: Scope, whole: bool) -> None:
+    """Freeze a result that is not a value per row, and refuse what cannot be fitted."""
+    n_rows = len(scope.table)
     outcome = scope.outcome(node)
-    if outcome.rows is None and whole:
-        values[node.text] = plain_scalar(outcome.result)
-        return True
-    varying = {key for key, child in node.keyed_children.items() if varies(child, values)}
-    if outcome.rows is not None and foreign.works_row_by_row(
-        node.function, scope.arguments(node), varying, outcome.rows, table.index
-    ):
-        return True
     if not whole:
-        raise FormulaError(
-            f"{node.text} depends on the other rows, which data read in pieces cannot give. "
-            "Add it to the data as a column, and fit on that."
-        )
-    for child in _below(node):
-        if isinstance(child, Constant) and _length(child.value) == len(table) > 1:
+        if not _works_row_by_row(node, scope):
             raise FormulaError(
-                f"In {node.text}, {child.text} has a value per row, and those come only from the "
-                "data. Add it to the data as a column."
+                f"{node.text} depends on the other rows, which data read in pieces cannot give. "
+                "Add it to the data as a column, and fit on that."
             )
-    return False
+    elif outcome.rows is None:
+        scope.states.values[node.text] = plain_scalar(outcome.result)
+    else:
+        for child in _below(node):
+            as_long = isinstance(child, Constant) and _length(child.value) == n_rows > 1
+            if as_long and not _works_row_by_row(node, scope):
+                raise FormulaError(
+                    f"In {node.text}, {child.text} has a value per row, and those come only from "
+                    "the data. Add it to the data as a column."
+                )
+
+
+def _row_bound(nodes: list[Foreign], table: Table, states: States) -> tuple[str, ...]:
+    scope = Scope(table, states)
+    return tuple(node.text for node in nodes if not _works_row_by_row(node, scope))
+
+
+def _works_row_by_row(node: Foreign, scope: Scope) -> bool:
+    if not len(scope.table):
+        return True
+    rows, frozen = scope.outcome(node).rows, scope.states.values
+    varying = {key for key, child in node.keyed_children.items() if varies(child, frozen)}
+    return rows is not None and foreign.works_row_by_row(
+        node.function, scope.arguments(node), varying, rows, scope.table.index
+    )
 
 
 def _length(value: Any) -> int | None:

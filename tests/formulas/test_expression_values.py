@@ -110,7 +110,8 @@ def test_an_undefined_value_is_not_a_missing_one(term, data):
 @pytest.mark.parametrize(
     "term",
     ["I(m > 6)", "I(m == 6)", "I(m != 6)", "I(~(m > 6))", "I(1 * (m > 6))", "np.where(m > 6, 1, 0)",
-     "m.between(2, 5)", "m.isin([1, 2])", "I(m not in [1])", "np.digitize(m, [3, 6])", "m.astype(int)", "square(m)",
+     "m.between(2, 5)", "m.isin([1, 2])",
+     "I(m not in [1])", "np.digitize(m, [3, 6])", "m.astype(int)", "square(m)",
      "C(m // 3)", "np.maximum(m, 3)", "I(2 < m < 6)", "pd.cut(m, [0, 5, 10])",
      "np.select([m > 6, m > 3], ['c', 'b'], default='a')"],
 )  # fmt: skip
@@ -278,7 +279,7 @@ def test_a_function_sees_the_whole_column_once(data):
         return x
 
     lf.ols("y ~ noted(x) + I(noted(x)**2)", data).fit(cov_type="HC3").resid  # noqa: B018
-    assert sizes.count(len(data)) == 1
+    assert sizes == [len(data)]
 
 
 def test_ordered_levels_rank_new_rows_as_they_ranked_the_fitted_ones(data):
