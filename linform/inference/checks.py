@@ -10,7 +10,7 @@ from linform.design.nodes import columns_of
 from linform.errors import LinformError, counted, listing
 from linform.inference.estimate import Estimate
 from linform.inference.residual_sums import COOKS_LIMIT
-from linform.inference.residual_tests import ResidualTests, Test, leaves_noise
+from linform.inference.residual_tests import Measured, ResidualTests, leaves_noise
 from linform.inference.uncertainty import Covariance
 from linform.inference.vif import inflation_by_term
 
@@ -56,7 +56,7 @@ def check(estimate: Estimate, covariance: Covariance) -> pd.DataFrame:
     return pd.DataFrame(rows, pd.Index(list(_TESTS), name="check"), ["test", *Outcome._fields])
 
 
-def _judged(test: Test, fine: str, fault: str, remedy: str, allowed_by: str = "") -> Outcome:
+def _judged(test: Measured, fine: str, fault: str, remedy: str, allowed_by: str = "") -> Outcome:
     if isnan(test.p_value):
         return Outcome(finding="The fit varies too little for this test to apply.")
     if test.p_value >= LEVEL:
@@ -89,6 +89,7 @@ def _unequal_variance(tests: ResidualTests, covariance: Covariance) -> Outcome:
 
 def _non_normality(estimate: Estimate, tests: ResidualTests) -> Outcome:
     skewness, kurtosis = tests.shape()
+    reshape = _or_logarithm(estimate) if skewness > 0 else ""
     affected = "prediction intervals"
     affected += ", and with so few rows the tests too" if estimate.df_resid < 100 else " above all"
     return _judged(
@@ -96,7 +97,7 @@ def _non_normality(estimate: Estimate, tests: ResidualTests) -> Outcome:
         "The residuals look normal.",
         f"The residuals have skewness {skewness:z.2f} and kurtosis {kurtosis:.2f}, where normal "
         f"ones have 0 and 3. That affects {affected}.",
-        f"Look for outliers with fit.plot.diagnostics(){_or_logarithm(estimate) * (skewness > 0)}.",
+        f"Look for outliers with fit.plot.diagnostics(){reshape}.",
     )
 
 
@@ -133,6 +134,11 @@ def _collinearity(estimate: Estimate) -> Outcome:
             f"If it only overlaps other terms in {column}, read its effect with "
             f"fit.slopes({column!r}), or use center({quote(column)}). Otherwise see fit.vif()."
         )
+    elif _interacts(estimate, name):
+        remedy = (
+            "A term always overlaps its own interactions: test them with "
+            "lf.anova_lm(fit, typ=2). For other overlaps see fit.vif()."
+        )
     finding = (
         f"{name} nearly repeats other terms, which makes its standard error {factor:,.1f} times "
         "as large. Predictions do not suffer."
@@ -150,6 +156,12 @@ def _reused_column(estimate: Estimate, name: str) -> str | None:
     }
     own = used.pop(name)
     return next((column for column in own if any(column in other for other in used.values())), None)
+
+
+def _interacts(estimate: Estimate, name: str) -> bool:
+    codes = {term.name: set(term.codes) for term in estimate.design.terms}
+    own = codes.pop(name)
+    return any(own & other for other in codes.values())
 
 
 def _influence(tests: ResidualTests) -> Outcome:

@@ -51,7 +51,7 @@ class Sums:
     products
         The features' products with: ones, the squared residual less 1, and the two curves.
     bends
-        For each of ``Reader.straight``: the sums of e·x², x² and x⁴.
+        For each of ``Reader.straight``: the weighted sums of e·x², x, x², x³ and x⁴.
     worst
         The largest Cook's distances, each with its row's label.
     influential, alone
@@ -91,8 +91,6 @@ class Reader:
     residual, fitted
         Coefficients on the conditioner's features. The fitted values are standardised, and their
         squares and cubes are the *curves*.
-    inverse, hat
-        Give the rows of Q, and their squared lengths.
     straight, spreads
         The features of the variables that enter as straight lines, and their typical sizes.
     """
@@ -100,8 +98,6 @@ class Reader:
     influence: RowInfluence
     residual: Floats
     fitted: Floats
-    inverse: Floats
-    hat: Floats
     straight: Indices
     spreads: Floats
 
@@ -143,9 +139,8 @@ class Reader:
         products = np.zeros((4, block.n_features))
         block.add_products(products, np.vstack([np.ones(len(block)), squares - 1, curves]))
 
-        cooks = self.influence.measure(part, given).cooks_d
-        alone = np.isnan(cooks)
-        cooks[alone] = 0
+        measures = self.influence.measure(part, given)
+        cooks = np.fmax(measures.cooks_d, 0)
         over = np.flatnonzero(cooks > COOKS_LIMIT)
         worst = over[np.argsort(-cooks[over])[:_NAMED_ROWS]] if len(over) else [cooks.argmax()]
         assert isinstance(given.rows, slice)
@@ -156,28 +151,27 @@ class Reader:
             self._run(block, residuals),
             [(float(cooks[row]), part.index[given.rows.start + row]) for row in worst],
             len(over),
-            int(alone.sum()),
+            int(np.count_nonzero(measures.hat_diag == 1)),
         )
 
     def _bends(self, block: Block, residuals: Floats, roots: Floats | None) -> Floats:
-        bends = block.dense[self.straight - block.dense_start]
-        bends /= self.spreads[:, None]
-        bends *= bends
-        squares = bends.sum(axis=1)
-        if roots is not None:
-            bends /= roots
-        return np.array([bends @ residuals, squares, np.einsum("ij,ij->i", bends, bends)])
+        x = block.dense[self.straight - block.dense_start]
+        x /= self.spreads[:, None]
+        squares = x * x if roots is None else x * x / roots
+        total = x.sum(axis=1) if roots is None else x @ roots
+        pairs = (x, x), (x, squares), (squares, squares)
+        return np.array([squares @ residuals, total, *(np.einsum("ij,ij->i", *p) for p in pairs)])
 
     def _run(self, block: Block, residuals: Floats) -> Run:
-        ends = np.array([0, len(block) - 1])
-        first, last = np.vstack([residuals[ends], _taken(block, ends).times(self.inverse)]).T
+        projection, ends = self.influence.projection, np.array([0, len(block) - 1])
+        first, last = np.vstack([residuals[ends], _taken(block, ends).times(projection.basis)]).T
         later, earlier = _taken(block, slice(1, None)), _taken(block, slice(-1))
         # Listing both rows' indicators, the earlier negated, keeps the factors as codes.
         negated = [
             replace(each, values=each.scale(-np.ones(len(later)))) for each in earlier.panels
         ]
         steps = Block([*negated, *later.panels], later.dense - earlier.dense, None, later.rows)
-        sums = np.square(np.diff(residuals)).sum(), steps.quadratic(self.hat).sum()
+        sums = np.square(np.diff(residuals)).sum(), projection.leverage(steps).sum()
         return Run(first, last, np.array(sums))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linform.arrays import EPS, Floats, Indices
+from linform.arrays import EPS, Indices
 from linform.design.nodes import Column
 from linform.inference.estimate import Estimate
 from linform.inference.influence import RowInfluence
@@ -19,7 +19,7 @@ _NO_SHARE = 1e-10
 _CLEAR_BEND = 6.0
 
 
-class Test(NamedTuple):
+class Measured(NamedTuple):
     """NaN where the fit leaves nothing to test."""
 
     statistic: float = nan
@@ -42,14 +42,14 @@ class ResidualTests:
         sums = estimate.rows.reduce(self._reader.sums, merged)
         assert sums is not None
         self.sums = sums
-        self._effects = sums.products @ self._reader.inverse
+        self._effects = sums.products @ estimate.factorization.feature_inverse
 
-    def reset(self) -> Test:
+    def reset(self) -> Measured:
         """Ramsey's F test for adding the fitted values' square and cube."""
         estimate, effects = self._estimate, self._effects[2:]
         if not self._reader.fitted.any():
-            return Test()
-        projections = self._reader.inverse @ effects.T
+            return Measured()
+        projections = estimate.factorization.feature_inverse @ effects.T
         left = estimate.rows.reduce(partial(self._reader.curve_products, projections=projections))
         sizes = left.diagonal().copy()
         floors = _NO_SHARE * sizes[:2] + EPS * np.square(effects).sum(axis=1)
@@ -60,18 +60,21 @@ class ResidualTests:
                 added += 1
         df = estimate.df_resid - added
         if not added or df < 1:
-            return Test()
+            return Measured()
         statistic = (sizes[2] / max(left[2, 2], EPS * sizes[2]) - 1) * df / added
-        return Test(statistic, f_p_value(statistic, added, df))
+        return Measured(statistic, f_p_value(statistic, added, df))
 
     def bent_variable(self) -> str | None:
         """The variable whose square would help most, if any clearly would."""
-        products, squares, fourths = self.sums.bends
-        spreads = fourths - squares * squares / self._estimate.totals.weight
-        scores = products * products / np.where(spreads > _NO_SHARE * fourths, spreads, np.inf)
+        weight = self._estimate.totals.weight
+        products, first, second, third, fourth = self.sums.bends
+        # What is left of x² after a constant and x, which does not depend on where x is centred.
+        spread = np.maximum(second - first * first / weight, EPS * weight)
+        left = fourth - second * second / weight - (third - second * first / weight) ** 2 / spread
+        scores = products * products / np.where(left > _NO_SHARE * fourth, left, np.inf)
         return self._codes[scores.argmax()] if (scores > _CLEAR_BEND).any() else None
 
-    def breusch_pagan(self) -> Test:
+    def breusch_pagan(self) -> Measured:
         """Koenker's form: N·R² of the squared residuals on the columns and a constant."""
         nobs, df = self._estimate.nobs, self._estimate.rank - 1
         ones, squares = self._effects[:2]
@@ -80,7 +83,7 @@ class ResidualTests:
             explained, df = explained + (ones @ squares) ** 2 / unspanned, df + 1
         spread = self.sums.moments[3] / nobs - 1
         if df < 1 or spread < _NO_SHARE:
-            return Test()
+            return Measured()
         return _chi_squared(explained / spread, df)
 
     def shape(self) -> tuple[float, float]:
@@ -93,11 +96,11 @@ class ResidualTests:
         tails = fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4
         return skew / variance**1.5, tails / variance**2
 
-    def jarque_bera(self) -> Test:
+    def jarque_bera(self) -> Measured:
         skewness, kurtosis = self.shape()
         return _chi_squared(self._estimate.nobs / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4), 2)
 
-    def durbin_watson(self) -> Test:
+    def durbin_watson(self) -> Measured:
         """Two-sided, by a normal approximation around the exact mean for these columns.
 
         Taking that mean to be 2 would flag every panel whose rows are sorted by a factor.
@@ -108,13 +111,13 @@ class ResidualTests:
         residual_steps, design_steps = self.sums.run.steps
         statistic = residual_steps / self.sums.moments[1]
         mean = (2 * (nobs - 1) - design_steps) / df
-        return Test(statistic, 2 * special.ndtr(-abs(statistic - mean) * (df + 2) ** 0.5 / 2))
+        return Measured(statistic, 2 * special.ndtr(-abs(statistic - mean) * (df + 2) ** 0.5 / 2))
 
 
-def _chi_squared(statistic: float, df: int) -> Test:
+def _chi_squared(statistic: float, df: int) -> Measured:
     from scipy import special
 
-    return Test(statistic, special.chdtrc(df, statistic))
+    return Measured(statistic, special.chdtrc(df, statistic))
 
 
 def _straight_variables(estimate: Estimate) -> tuple[list[str], Indices]:
@@ -133,7 +136,7 @@ def _straight_variables(estimate: Estimate) -> tuple[list[str], Indices]:
 
 def _reader(estimate: Estimate, straight: Indices) -> Reader:
     factorization, totals, nobs = estimate.factorization, estimate.totals, estimate.nobs
-    layout, inverse = factorization.layout, factorization.feature_inverse
+    layout = factorization.layout
     fitted = -factorization.residual_coef
     fitted[layout.n_features - 1] += 1
     fitted[layout.ones] += layout.offset - (totals.mean if estimate.has_constant else 0)
@@ -144,8 +147,6 @@ def _reader(estimate: Estimate, straight: Indices) -> Reader:
         influence=RowInfluence.of(estimate),
         residual=factorization.residual_coef * (nobs / factorization.ssr) ** 0.5,
         fitted=fitted,
-        inverse=inverse,
-        hat=inverse @ inverse.T,
         straight=straight,
         spreads=np.where(spreads > 0, spreads, 1.0),
     )

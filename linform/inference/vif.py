@@ -104,4 +104,4 @@ def _centre(estimate: Estimate, columns: Floats, duals: Floats, owners: Indices)
 def _log_volume(vectors: Floats) -> float:
     if vectors.shape[1] == 1:
         return float(np.log(np.linalg.norm(vectors)))
-    return float(np.log(np.abs(np.linalg.qr(vectors, "r").diagonal())).sum())
+    return float(np.log(np.abs(np.diagonal(np.linalg.qr(vectors, "r")))).sum())

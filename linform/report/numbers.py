@@ -63,4 +63,4 @@ def p_value(value: float) -> Number:
 
 def share(value: float) -> Number:
     """A number such as R², which must not round to 1 unless it is 1."""
-    return significant(value, digits_to_resolve(value, 1 - value))
+    return significant(value, digits_to_resolve(value, (1 - value) / 10))

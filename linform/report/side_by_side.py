@@ -56,24 +56,29 @@ class _Labeller:
         if label != name:
             return label
         parts = _parts(name, codes)
-        labelled = [self._part(code, part) for code, part in zip(codes, parts, strict=True)]
-        return name if labelled == parts else " × ".join(labelled)
+        labelled = [self._part(code, part) for code, part in parts.items()]
+        return name if labelled == list(parts.values()) else " × ".join(labelled)
 
     def _part(self, code: str, part: str) -> str:
         label = self.variable(code)
         if part == code:
             return label
-        level = part[len(code) :].removeprefix("[").removeprefix("T.").removesuffix("]")
+        level = re.sub(r"^\[(T\.)?|^\.|\]$", "", part[len(code) :])
         return self._exact.get(part, part if label == code else f"{label}: {level}")
 
 
-def _parts(name: str, codes: Sequence[str]) -> list[str]:
-    """``g[T.b]:x`` as ``g[T.b]`` and ``x``. Levels and expressions may hold colons too."""
-    if len(codes) < 2:
-        return [name] * len(codes)
-    found = re.fullmatch(":".join(f"({re.escape(code)}.*?)" for code in codes), name, re.DOTALL)
-    assert found is not None
-    return list(found.groups())
+def _parts(name: str, codes: Sequence[str]) -> dict[str, str]:
+    """``g[T.b]:x`` as ``g[T.b]`` and ``x``, by variable. Levels may hold colons too.
+
+    A column need not use all of its term's variables, and a contrast may name it in any way.
+    """
+    if len(codes) == 1:
+        return {codes[0]: name}
+    pattern = "".join(rf"(?:({re.escape(code)}(?:\[.*?\]|\..*?)?):)?" for code in codes)
+    found = re.fullmatch(pattern, f"{name}:", re.DOTALL)
+    if found is None:
+        return {name: name}
+    return {code: part for code, part in zip(codes, found.groups(), strict=True) if part}
 
 
 def _coefficients(fits: Sequence[Pair], labeller: _Labeller) -> list[Row]:
@@ -84,7 +89,7 @@ def _coefficients(fits: Sequence[Pair], labeller: _Labeller) -> list[Row]:
         design, shown, places = estimate.design, set(shown_columns(estimate)), {}
         for term in design.terms:
             for column, name in enumerate(design.names[term.span], term.span.start):
-                key = frozenset(_parts(name, term.codes))
+                key = frozenset(_parts(name, term.codes).values())
                 places[key] = column
                 if column in shown and key not in labels:
                     labels[key] = labeller.column(name, term.codes)
@@ -135,7 +140,7 @@ def _footer(fits: Sequence[Pair], labeller: _Labeller) -> list[Row]:
 
 def _notes(titles: Sequence[str], fits: Sequence[Pair]) -> list[str]:
     """Each remark once, with the titles of its fits unless it holds for all."""
-    concerned = defaultdict(list)
+    concerned: dict[str, list[str]] = defaultdict(list)
     for title, (estimate, covariance) in zip(titles, fits, strict=True):
         if not estimate.withheld:
             concerned[f"Standard errors in parentheses: {errors_in_words(covariance)}."] += [title]

@@ -1,5 +1,6 @@
 """The summary of one fit."""
 
+from math import isnan
 from textwrap import shorten
 
 from linform.errors import counted, listing
@@ -8,7 +9,6 @@ from linform.inference.statistics import glance
 from linform.inference.uncertainty import Covariance, check_alpha, standard_errors, tidy_values
 from linform.report.model import Cell, Facts, Grid, Notes, Row
 from linform.report.numbers import (
-    count,
     digits_to_resolve,
     fixed,
     p_value,
@@ -24,14 +24,21 @@ _LONGEST_FORMULA = 600
 def summarize(estimate: Estimate, covariance: Covariance, alpha: float = 0.05) -> Report:
     """It reads no more than a saved fit holds, so a loaded fit has the same summary."""
     check_alpha(alpha)
+    whole = glance(estimate, covariance)
+    notes = [*remarks(estimate), *_baselines(estimate)]
+    if covariance.meat is not None and whole["df_model"] and isnan(whole["fvalue"]):
+        notes.append(
+            "There is no overall F test: this covariance cannot measure all the slopes at once, "
+            "as with too few clusters or a level with one row. Test fewer with f_test."
+        )
     return Report(
         "Weighted linear regression" if estimate.weighted else "Linear regression",
         [
             _setting(estimate, covariance),
             _coefficients(estimate, covariance, float(alpha)),
-            _statistics(estimate, covariance),
+            _statistics(estimate, covariance, whole),
             Notes([str(note) for note in (*estimate.notes, *covariance.notes)], "Warnings"),
-            Notes([*remarks(estimate), *_baselines(estimate)], "Notes"),
+            Notes(notes, "Notes"),
         ],
     )
 
@@ -99,26 +106,25 @@ def _coefficient(
     ]
 
 
-def _statistics(estimate: Estimate, covariance: Covariance) -> Facts:
-    of = glance(estimate, covariance)
+def _statistics(estimate: Estimate, covariance: Covariance, whole: dict[str, float]) -> Facts:
     r2 = "R²" if estimate.has_constant else "R² (uncentred)"
     items: list[tuple[str, Cell]] = [
-        ("E_in (weighted)" if estimate.weighted else "E_in", significant(of["e_in"])),
-        (r2, share(of["rsquared"])),
+        ("E_in (weighted)" if estimate.weighted else "E_in", significant(whole["e_in"])),
+        (r2, share(whole["rsquared"])),
     ]
     if estimate.withheld:
         return Facts(items)
     items += [
-        (f"Adj. {r2}", share(of["rsquared_adj"])),
-        ("Residual SD", significant(of["scale"] ** 0.5)),
+        (f"Adj. {r2}", share(whole["rsquared_adj"])),
+        ("Residual SD", significant(whole["scale"] ** 0.5)),
     ]
-    if of["df_model"]:
+    if whole["df_model"]:
         test = "F" if covariance.meat is None else "Wald F"
         items += [
-            (f"{test}({of['df_model']:.0f}, {covariance.df:.0f})", significant(of["fvalue"])),
-            ("p-value of F", p_value(of["f_pvalue"])),
+            (f"{test}({whole['df_model']:.0f}, {covariance.df:.0f})", significant(whole["fvalue"])),
+            ("p-value of F", p_value(whole["f_pvalue"])),
         ]
-    return Facts([*items, ("AIC", fixed(of["aic"], 1)), ("BIC", fixed(of["bic"], 1))])
+    return Facts([*items, ("AIC", fixed(whole["aic"], 1)), ("BIC", fixed(whole["bic"], 1))])
 
 
 def _baselines(estimate: Estimate) -> list[str]:
@@ -129,7 +135,7 @@ def _baselines(estimate: Estimate) -> list[str]:
             names = set(design.names[term.span])
             absent = [level for level in levels if f"{term.name}[T.{level}]" not in names]
             if names and len(absent) == 1 and not isinstance(absent[0], bool):
-                found.append(f"{absent[0]} for {term.name}")
+                found.append(f"{term.name} = {absent[0]}")
     if not found:
         return []
-    return [f"The baseline that other levels are compared with is {listing(found, 10)}."]
+    return [f"Other levels are compared with the baseline: {listing(found, 10)}."]

@@ -17,6 +17,8 @@ from linform.report.numbers import Number
 
 _WIDEST_COLUMN = 60
 _LINE_POINTS = 15
+# In a number format, this leaves a gap as wide as a star.
+_GAP = "_*"
 
 
 def write(title: str, sections: Sequence[Section], path: str | PathLike[str]) -> None:
@@ -63,8 +65,7 @@ def _number_format(number: Number, hang: int) -> str:
     if mantissa.startswith("<"):
         figure = f'"{number.figure}"'
     prefix, suffix = (f'"{text}"' if text else "" for text in (number.prefix, number.suffix))
-    # An underscore leaves a gap as wide as the character after it.
-    return prefix + figure + suffix + "_*" * (hang - len(number.suffix))
+    return prefix + figure + suffix + _GAP * (hang - len(number.suffix))
 
 
 class _Sheet:
@@ -128,6 +129,8 @@ class _Sheet:
             self._sheet.write_number(*place, cell.value, number_format)
             return
         text = one_line(cell)
+        if hang:
+            style["num_format"] = "@" + _GAP * hang
         # With the quote prefix, "=1+1" is still text after someone has edited its cell.
         text_format = self._format(quote_prefix=text.startswith(("=", "+", "-", "@")), **style)
         if not text:

@@ -11,6 +11,7 @@ from linform.report.numbers import Number
 
 # A tabular cannot break across pages, so a long grid becomes several.
 _PAGE_ROWS = 36
+_ROOMY_COLUMNS = 4
 
 _OWN_RULES = {
     # Latin and Cyrillic letters are best left to the document's own engine and fonts.
@@ -90,10 +91,13 @@ def _grid(grid: Grid) -> list[str]:
     pages = [_rows(grid.rows[start : start + _PAGE_ROWS]) for start in starts]
     if grid.footer:
         pages[-1] += [r"\midrule", *_rows(grid.footer)]
-    return [_tabular(columns, [*head, *page, r"\bottomrule"]) for page in pages]
+    tabulars = [_tabular(columns, [*head, *page, r"\bottomrule"]) for page in pages]
+    if len(grid.header) <= _ROOMY_COLUMNS:
+        return tabulars
+    return [f"{{\\footnotesize\\setlength{{\\tabcolsep}}{{4pt}}%\n{each}}}" for each in tabulars]
 
 
 def _notes(notes: Notes) -> str:
     heading = [rf"\textbf{{{_escaped(notes.heading)}}}"] if notes.heading else []
     paragraphs = [*heading, *map(_escaped, notes.paragraphs)]
-    return "{\\footnotesize " + "\\par\n\\noindent ".join(paragraphs) + "\\par}"
+    return "{\\footnotesize\\raggedright\n" + "\\par\\smallskip\n".join(paragraphs) + "\\par}"

@@ -46,13 +46,14 @@ def _facts(facts: Facts) -> str:
 
 
 def _grid(grid: Grid) -> str:
-    return tabulate(
+    table: str = tabulate(
         [[_escaped(cell) for cell in row] for row in [*grid.rows, *grid.footer]],
         [_escaped(cell) for cell in grid.header],
         tablefmt="pipe",
         disable_numparse=True,
         colalign=["right" if numeric else "left" for numeric in grid.numeric()],
     )
+    return table
 
 
 def _notes(notes: Notes) -> str:

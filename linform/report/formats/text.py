@@ -68,9 +68,11 @@ def _notes(notes: Notes) -> list[str]:
 def _grid(grid: Grid) -> list[str]:
     labels = [one_line(label) for label in grid.columns()[0]]
     label_width = max(map(width, labels))
-    values = _values(grid, by_point=True)
-    if label_width + width(values[0]) > WIDTH:
-        values = _values(grid, by_point=False)
+    values, by_point = _values(grid, by_point=False), _values(grid, by_point=True)
+    # Lining up the decimal points of very unlike numbers would scatter them.
+    allowed = width(values[0]) + len(grid.header)
+    if width(by_point[0]) <= min(allowed, WIDTH - label_width):
+        values = by_point
     room = WIDTH - width(values[0])
     # A label too long for the width stands on a line of its own, unless nothing would fit anyway.
     if room < label_width:
