@@ -17,7 +17,7 @@ fits = {method: model.fit(method) for method in ("qr", "pinv", "gd")}
 columns = {method: {**each.params, "E_in": each.e_in} for method, each in fits.items()}
 print(pd.DataFrame(columns).to_string(float_format="{:,.10g}".format), end="\n\n")
 
-print(fit.compare_statsmodels())
+fit.compare_statsmodels()
 
 house = fit.get_prediction({"size": [1650], "bedrooms": [3]}).summary_frame().iloc[0]
 print(

@@ -1,23 +1,64 @@
-"""Linear regression by formula: accurate, fast and readable."""
+"""Linear regression by formula: accurate, fast and readable.
 
-from importlib import import_module
-from typing import Any
+Examples
+--------
+>>> fit = lf.ols("price ~ size + bedrooms", houses).fit()
+>>> fit.predict({"size": [1650], "bedrooms": [3]}).round().tolist()
+[293081.0]
+"""
 
-_HOMES = {
-    "errors": "LinformError FormulaError DataError ConvergenceError LinformWarning "
-    "RankDeficiencyWarning MissingDataWarning ConvergenceWarning",
-    "progress": "options",
-    "solvers": "Problem Solution QR Pinv NormalEquations GradientDescent "
-    "StochasticGradientDescent LSMR Ridge",
-    "fit": "Fit",
-    "fit_functions": "anova_lm table load",
-    "validation": "cross_validate",
-    "model": "Model ols wls",
-}
+from linform.errors import (
+    ConvergenceError,
+    ConvergenceWarning,
+    DataError,
+    FormulaError,
+    LinformError,
+    LinformWarning,
+    MissingDataWarning,
+    RankDeficiencyWarning,
+)
+from linform.fit import Fit
+from linform.fit_functions import anova_lm, load, table
+from linform.model import Model, ols, wls
+from linform.progress import options
+from linform.solvers import (
+    LSMR,
+    QR,
+    GradientDescent,
+    NormalEquations,
+    Pinv,
+    Problem,
+    Ridge,
+    Solution,
+    StochasticGradientDescent,
+)
+from linform.validation import cross_validate
 
-
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names.split():
-            return getattr(import_module(f"linform.{home}"), name)
-    raise AttributeError(f"module 'linform' has no attribute {name!r}")
+__all__ = [
+    "LSMR",
+    "QR",
+    "ConvergenceError",
+    "ConvergenceWarning",
+    "DataError",
+    "Fit",
+    "FormulaError",
+    "GradientDescent",
+    "LinformError",
+    "LinformWarning",
+    "MissingDataWarning",
+    "Model",
+    "NormalEquations",
+    "Pinv",
+    "Problem",
+    "RankDeficiencyWarning",
+    "Ridge",
+    "Solution",
+    "StochasticGradientDescent",
+    "anova_lm",
+    "cross_validate",
+    "load",
+    "ols",
+    "options",
+    "table",
+    "wls",
+]

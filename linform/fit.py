@@ -337,13 +337,15 @@ class Fit(FitAttributes):
         return slopes(self._estimate, self._covariance, variable, at)
 
     def compare_statsmodels(self) -> "Comparison":
-        """This fit beside statsmodels', with each disagreement explained.
+        """Print this fit beside statsmodels', with each disagreement explained.
 
         ``agrees`` says whether the coefficients and standard errors share 6 digits.
 
         Examples
         --------
-        >>> lf.ols("price ~ size", houses).fit().compare_statsmodels().agrees
+        >>> comparison = lf.ols("price ~ size", houses).fit().compare_statsmodels()
+        linform beside statsmodels ...
+        >>> comparison.agrees
         True
         """
         from linform.report.comparison import compare_statsmodels

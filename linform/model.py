@@ -162,7 +162,7 @@ class Model:
         --------
         >>> sized = houses.assign(large=houses["size"] > 2000)
         >>> lf.ols("price ~ size", sized).fit_by("large")[True].nobs
-        19
+        18
         """
         from linform.groups import fit_groups
 

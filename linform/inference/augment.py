@@ -9,7 +9,6 @@ import numpy as np
 
 from linform.arrays import Floats, Mask
 from linform.data.columns import as_floats, kind_of
-from linform.design.observations import Observations
 from linform.design.parts import TablePart
 from linform.inference.estimate import Estimate, Residuals
 from linform.inference.influence import RowInfluence
@@ -57,7 +56,7 @@ def augment(
             influence=influence,
         )
         placed = influence.extreme is not None
-        return _joined(rows, rows.per_row(fitted_columns, pad=True, placed=placed))
+        return rows.source.beside(rows.per_row(fitted_columns, pad=True, placed=placed))
     basis = predictor.basis(estimate.factorization)
     leverages = partial(_leverages, predictor=predictor, hat=basis @ basis.T)
     measure = partial(_extent, leverages=leverages, names=estimate.design.columns)
@@ -69,18 +68,7 @@ def augment(
         extent=estimate.rows.reduce(measure),
     )
     columns = rows.per_row(new_columns, pad=True)
-    return _joined(rows, columns.assign(extrapolation=columns["extrapolation"] == 1))
-
-
-def _joined(rows: Observations, columns: Any) -> Any:
-    data = rows.source.frame()
-    added = {}
-    for name in columns.columns:
-        free = name
-        while free in data.columns:
-            free += "_"
-        added[free] = columns[name]
-    return data.assign(**added)
+    return rows.source.beside(columns.assign(extrapolation=columns["extrapolation"] == 1))
 
 
 def _fitted_columns(

@@ -82,8 +82,6 @@ class Intervals:
     noise: float
 
     def moments(self, part: TablePart) -> tuple[Floats, Floats, Floats]:
-        if not len(part):
-            return np.empty(0), np.empty(0), np.empty(0)
         with np.errstate(all="ignore"):
             mean, variance = part.collect(self._of_block, self.predictor.blocks(part))
             noise = self.noise if part.weights is None else self.noise / part.weights

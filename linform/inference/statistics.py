@@ -117,7 +117,9 @@ def _tested_directions(estimate: Estimate) -> Floats:
     normal = factorization.unit_effects.copy()
     first = factorization.kept.argmax()
     normal[first] += np.copysign(np.linalg.norm(normal), normal[first])
-    return directions[1:] - np.outer(directions[1:] @ normal, normal * (2 / (normal @ normal)))
+    others: Floats = directions[1:]
+    others -= np.outer(others @ normal, normal * (2 / (normal @ normal)))
+    return others
 
 
 def _effects_less_offset(factorization: Factorization) -> Floats:

@@ -131,12 +131,6 @@ def estimable(estimate: Estimate, combinations: Floats, strictly: bool = False) 
     return known
 
 
-def combined(estimate: Estimate, combinations: Floats) -> tuple[Floats, Floats]:
-    """The values and the directions of estimable combinations of the coefficients."""
-    values = combinations @ np.where(np.isnan(estimate.coef), 0.0, estimate.coef)
-    return values, combinations @ estimate.factorization.root
-
-
 def t_statistics(values: Floats, errors: Floats) -> Floats:
     """Infinite or NaN where a perfect fit leaves no error."""
     with np.errstate(all="ignore"):
