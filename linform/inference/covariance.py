@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from linform.arrays import Floats, Mask
 from linform.errors import LinformError, LinformWarning, counted, listing
 from linform.inference.covariance_cluster import Clustered
 from linform.inference.covariance_hac import NeweyWest
 from linform.inference.covariance_hc import Heteroskedastic
-from linform.inference.covariance_sandwich import Sandwich, measure
+from linform.inference.covariance_sandwich import NO_ERROR, Sandwich, measure
 from linform.inference.estimate import Estimate
 from linform.inference.uncertainty import Covariance, is_undefined, standard_errors
 
@@ -21,15 +22,15 @@ _SANDWICHES: dict[str, Callable[[str, Mapping[str, Any]], Sandwich]] = {
 }
 _KINDS = {kind.lower(): kind for kind in ["nonrobust", *_SANDWICHES]}
 
+_Notes = tuple[LinformWarning, ...]
+
 
 def estimate_covariance(
     estimate: Estimate, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
 ) -> Covariance:
     """The covariance that ``cov_type`` names. The caller issues its ``notes``."""
     sandwich = choose_sandwich(cov_type, cov_kwds)
-    if not isinstance(use_t, bool | np.bool_ | None):
-        raise LinformError(f"use_t must be True or False, not {use_t!r}.")
-    use_t = use_t is None or bool(use_t)
+    use_t = checked_use_t(use_t)
     df = np.nan if estimate.is_wide else estimate.df_resid
     if sandwich is None:
         return Covariance("nonrobust", "nonrobust", None, df, use_t)
@@ -50,9 +51,18 @@ def estimate_covariance(
         principal=principal,
         settings=settings,
     )
-    if filling.undefined is None and not filling.indefinite:
-        return covariance
-    return replace(covariance, notes=_unknown_error_notes(estimate, covariance))
+    if filling.undefined is not None:
+        return replace(covariance, notes=_leverage_notes(estimate, covariance, filling.undefined))
+    if kind == "cluster":
+        return replace(covariance, notes=_cluster_notes(estimate, covariance))
+    return covariance
+
+
+def checked_use_t(use_t: Any) -> bool:
+    """None, statsmodels' default, stands for ours."""
+    if not isinstance(use_t, bool | np.bool_ | None):
+        raise LinformError(f"use_t must be True or False, not {use_t!r}.")
+    return use_t is None or bool(use_t)
 
 
 def choose_sandwich(cov_type: Any, cov_kwds: Any) -> Sandwich | None:
@@ -78,24 +88,37 @@ def choose_sandwich(cov_type: Any, cov_kwds: Any) -> Sandwich | None:
     return None
 
 
-def _unknown_error_notes(estimate: Estimate, covariance: Covariance) -> tuple[LinformWarning, ...]:
-    unknown = np.isnan(standard_errors(estimate, covariance)) & estimate.identified
-    if covariance.undefined is not None:
-        unknown = is_undefined(covariance, estimate.factorization.root) & estimate.identified
-    if not unknown.any():
-        return ()
-    names = listing(estimate.design.names[column] for column in np.flatnonzero(unknown))
-    if covariance.undefined is None:
-        message = (
-            f"Two-way clustering gives a negative variance, and so a NaN standard error, for "
+def _leverage_notes(estimate: Estimate, covariance: Covariance, undefined: Floats) -> _Notes:
+    names = _names(estimate, is_undefined(covariance, estimate.factorization.root))
+    message = (
+        f"The fit has {counted(len(undefined), 'row')} with leverage 1 (such as the only row of a "
+        f"level), whose noise {covariance.kind} cannot measure. The coefficients that depend on "
+        f"such a row have NaN standard errors: {names}. get_influence().hat_matrix_diag shows "
+        "the rows; merge the rare levels or drop them."
+    )
+    return (LinformWarning(message),) if names else ()
+
+
+def _cluster_notes(estimate: Estimate, covariance: Covariance) -> _Notes:
+    errors = standard_errors(estimate, covariance)
+    classical = estimate.factorization.unit_errors * estimate.scale**0.5
+    messages = []
+    if names := _names(estimate, np.isnan(errors)):
+        messages.append(
+            "Two-way clustering gives a negative variance, and so a NaN standard error, for "
             f"{names}. That happens with few clusters, or with a dummy for each. Cluster one "
             "way, on the coarser grouping."
         )
-    else:
-        message = (
-            f"The fit has {counted(len(covariance.undefined), 'row')} with leverage 1 (such as "
-            f"the only row of a level), whose noise {covariance.kind} cannot measure. The "
-            f"coefficients that depend on such a row have NaN standard errors: {names}. "
-            "get_influence().hat_matrix_diag shows the rows; merge the rare levels or drop them."
+    if names := _names(estimate, errors < NO_ERROR * classical):
+        messages.append(
+            f"The clustered standard errors of {names} are zero, so their tests mean nothing: "
+            "the residuals cancel within each cluster that bears on them, as when it has its own "
+            'dummy. Use a finer grouping, or cov_type="HC3".'
         )
-    return (LinformWarning(message),)
+    return tuple(map(LinformWarning, messages))
+
+
+def _names(estimate: Estimate, columns: Mask) -> str:
+    return listing(
+        estimate.design.names[at] for at in np.flatnonzero(columns & estimate.identified)
+    )

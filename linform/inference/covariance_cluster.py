@@ -75,7 +75,6 @@ class Clustered:
             meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2],
             f"clustered by {' and '.join(named)}",
             df=min(counts) - 1 if self.corrects_df else None,
-            indefinite=len(meats) > 1,
         )
 
     def _correction(self, estimate: Estimate, count: int) -> float:

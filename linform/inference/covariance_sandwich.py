@@ -11,6 +11,8 @@ from linform.errors import LinformError, listing
 from linform.inference.estimate import Estimate
 from linform.inference.leverage import Projection
 
+#: A robust standard error under this share of the classical one is zero but for rounding.
+NO_ERROR = 1e-11
 # A variance under this share of the largest is measured again, lest rounding swamp it.
 _SWAMPED = 1e-6
 # That pass expands every factor, so it is kept to designs where this stays cheap.
@@ -27,15 +29,12 @@ class Filling:
         The degrees of freedom, where they are not the residual ones.
     undefined
         Directions whose variance is unknown.
-    indefinite
-        Whether a variance can come out negative.
     """
 
     meat: Floats
     description: str
     df: int | None = None
     undefined: Floats | None = None
-    indefinite: bool = False
 
 
 class Sandwich(Protocol):
@@ -54,7 +53,8 @@ def measure(estimate: Estimate, sandwich: Sandwich) -> tuple[Filling, tuple[Floa
     projection = replace(Projection.of(factors), residual_coef=factors.residual_coef / unit)
     filling = sandwich.fill(estimate, projection, careful=False)
     principal = None
-    if len(factors.root) <= _MOST_EXPANDED_COLUMNS and _is_swamped(filling.meat, factors.root):
+    is_cheap = len(factors.root) <= _MOST_EXPANDED_COLUMNS
+    if is_cheap and estimate.ssr and _is_swamped(filling.meat, factors.root):
         axes = np.linalg.eigh(filling.meat)[1]
         turned = replace(projection, basis=projection.basis @ axes)
         principal = axes, sandwich.fill(estimate, turned, careful=True).meat * unit**2
@@ -76,6 +76,7 @@ def switch(options: Mapping[str, Any], name: str, default: bool) -> bool:
 
 
 def _is_swamped(meat: Floats, root: Floats) -> bool:
+    """The meat is in units in which the classical one is near 1."""
     variances = np.einsum("ij,ij->i", root @ meat, root)
-    largest = np.einsum("ij,ij->i", root, root) * meat.diagonal().max()
+    largest = np.einsum("ij,ij->i", root, root) * meat.diagonal().max(initial=1)
     return bool((np.abs(variances) < _SWAMPED * largest).any())

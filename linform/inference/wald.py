@@ -8,8 +8,9 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from linform.arrays import EPS, Floats
+from linform.inference.covariance_sandwich import NO_ERROR
 from linform.inference.estimate import Estimate
-from linform.inference.uncertainty import Covariance, covariance_along
+from linform.inference.uncertainty import Covariance, is_undefined
 from linform.linalg.factorization import Factorization, row_norms, with_response_row
 from linform.linalg.sparse_map import SparseMap
 from linform.linalg.twofold import Twofold, balanced_product
@@ -55,9 +56,18 @@ def wald_f(estimate: Estimate, covariance: Covariance, values: Floats, direction
     if covariance.meat is None or not estimate.ssr:
         with np.errstate(all="ignore"):
             return float(values @ values / len(values) / estimate.scale)
-    matrix = covariance_along(estimate, covariance, directions)
-    if np.isnan(matrix).any():
+    if is_undefined(covariance, directions).any():
         return np.nan
+    directions, meat = covariance.on_best_axes(directions)
+    if covariance.principal is not None:
+        # The variances differ too much to be added. Take out their sizes first.
+        sizes = np.sqrt(np.abs(meat.diagonal()))
+        q, r = np.linalg.qr((directions * sizes).T)
+        if np.linalg.norm(r, -2) <= NO_ERROR * max(sizes.max(), estimate.scale**0.5):
+            return np.nan
+        sizes[sizes == 0] = 1
+        values, directions = solve_triangular(r, values, trans="T"), q.T / sizes
+    matrix = directions @ meat @ directions.T
     variances, axes = np.linalg.eigh(matrix)
     if variances[0] <= 100 * EPS * len(values) * abs(variances[-1]):
         return np.nan

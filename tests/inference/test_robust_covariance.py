@@ -190,6 +190,26 @@ def test_a_negative_two_way_variance_is_explained():
     assert ours.bse.isna().tolist() == (np.diag(theirs.cov_params()) < 0).tolist()
 
 
+def test_clusters_with_nothing_but_their_own_dummies():
+    with pytest.warns(lf.LinformWarning, match="are zero, so their tests mean nothing"):
+        fit = clustered("b", formula="y ~ b")
+    with pytest.raises(lf.LinformError, match="own dummies"):
+        fit.f_test("b[T.q], b[T.r]")
+    assert np.isnan([fit.fvalue, lf.anova_lm(fit, typ=2).F["b"]]).all()
+
+
+@pytest.mark.parametrize(("kind", "power"), [("HC0", 0), ("HC3", 2)])
+def test_a_joint_test_beside_a_wild_predictor(kind, power):
+    frame = survey(20)
+    frame.iloc[7, 0] = 9_999_999
+    exact = ExactPolynomial.of([fractions(frame.z), fractions(frame.x), [1] * 20], frame.y)
+    (a, b), (_, d) = exact.hc(power)[:2, :2]
+    z, x, _ = exact.coef
+    expected = float((d * z * z - 2 * b * z * x + a * x * x) / (a * d - b * b) / 2)
+    fit = lf.ols("y ~ z + x", frame).fit(cov_type=kind)
+    assert_allclose([fit.f_test("z, x").fvalue, fit.fvalue], expected, rtol=1e-7)
+
+
 def test_switching_and_the_summary():
     fit = lf.ols("y ~ x + a", FRAME).fit().get_robustcov_results("cluster", groups="firm")
     assert_allclose(fit.bse, clustered("firm").bse)
