@@ -1,5 +1,7 @@
 """Names that every docstring example may use, and the seeding of property tests."""
 
+import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+os.environ["MPLBACKEND"] = "Agg"
+
 PORTLAND = Path(__file__).parent / "data" / "portland.csv"
 
 
@@ -32,3 +36,10 @@ def _example_names(request, doctest_namespace):
     if isinstance(request.node, pytest.DoctestItem):
         doctest_namespace.update(lf=lf, np=np, pd=pd, houses=pd.read_csv(PORTLAND))
         request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+
+
+@pytest.fixture(autouse=True)
+def _closed_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")

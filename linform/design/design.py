@@ -1,12 +1,14 @@
 """A formula that has met its data: all it takes to turn any rows into the same columns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import pandas as pd
 import patsy
 
 from linform import limits
+from linform.data.columns import kind_of
 from linform.data.table import Table
 from linform.design.basis import Basis
 from linform.design.centres import Centre
@@ -19,8 +21,16 @@ from linform.design.reading import Reading
 from linform.design.scope import States
 from linform.design.structure import Structure
 from linform.design.variables import Variable
-from linform.errors import FormulaError
+from linform.errors import DataError, FormulaError
 from linform.linalg.rows import Layout
+
+_KINDS = {
+    "date": "dates",
+    "duration": "durations",
+    "number": "numbers",
+    "boolean": "booleans",
+    "label": "text",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +45,8 @@ class Design:
         The terms as the formula lists them.
     centres
         One for each atom, and then the response's. With None, the working columns are the user's.
+    times
+        The columns of the data that hold a ``date`` or a ``duration``, and which.
     """
 
     formula: str
@@ -43,6 +55,7 @@ class Design:
     term_codes: tuple[Codes, ...]
     states: States
     centres: tuple[Centre, ...] | None
+    times: Mapping[str, str]
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -111,10 +124,23 @@ class Design:
         return self.part_of(reading, response, unseen)
 
     def part_of(self, reading: Reading, response: bool, unseen: str = "raise") -> TablePart:
+        self._check_times(reading.table)
         variables = list(self.variables.values())
         return TablePart(
             reading, self.basis.program, variables, self.response if response else None, unseen
         )
+
+    def _check_times(self, table: Table) -> None:
+        """Days and plain numbers must not stand in for each other."""
+        found = times_in(table, self.columns) | times_in(table, self.times)
+        for name in found.keys() | (self.times.keys() & table.columns.keys()):
+            values, fitted = table.values(name), self.times.get(name, "number")
+            if (kind := kind_of(values)) != fitted and not pd.isna(values).all():
+                raise DataError(
+                    f"Column {name!r} was fitted as {_KINDS[fitted]}, but here it holds "
+                    f"{_KINDS[kind]}. Convert it to match, with pd.to_datetime, pd.to_timedelta or "
+                    "pd.to_numeric."
+                )
 
     def sum_coded(self) -> "Design":
         """The same model with sum-to-zero contrasts."""
@@ -123,3 +149,9 @@ class Design:
             for code, v in self.variables.items()
         }
         return replace(self, variables=variables)
+
+
+def times_in(table: Table, names: Iterable[str]) -> dict[str, str]:
+    """Those of these columns that the table holds as dates or durations."""
+    kinds = ((name, kind_of(table.values(name))) for name in names if name in table.columns)
+    return {name: kind for name, kind in kinds if kind in ("date", "duration")}

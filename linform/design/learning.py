@@ -13,7 +13,7 @@ from linform.data.table import Table
 from linform.design.census import Census
 from linform.design.centres import Centre, choose_centres
 from linform.design.compiler import Compiled, compile_formula
-from linform.design.design import Design
+from linform.design.design import Design, times_in
 from linform.design.namespace import Namespace
 from linform.design.nodes import Column
 from linform.design.observations import Observations, Reader
@@ -58,7 +58,7 @@ def observe(
     assert pilot
     variables = {code: settle(f, survey.sightings[code]) for code, f in compiled.factors.items()}
     terms = compiled.formula.terms
-    design = Design(formula, pilot.response, variables, terms, states, pilot.centres)
+    design = Design(formula, pilot.response, variables, terms, states, pilot.centres, pilot.times)
     design.check_width()
     census = survey.census if complete else None
     return Observations(Reader(design, weights), source, missing, census, kept, doubts)
@@ -116,6 +116,7 @@ class _Pilot(NamedTuple):
     survey: _Survey
     response: Variable
     centres: tuple[Centre, ...]
+    times: dict[str, str]
 
 
 def _pilot(compiled: Compiled, read: Callable[[Table], Reading], table: Table) -> _Pilot | None:
@@ -127,4 +128,5 @@ def _pilot(compiled: Compiled, read: Callable[[Table], Reading], table: Table) -
     sightings = survey.sightings.items()
     numeric = (settle(compiled.factors[code], seen) for code, seen in sightings if not seen.counts)
     atoms = Structure(response, tuple(numeric)).shared().atoms
-    return _Pilot(survey, response, choose_centres(atoms, reading, reading.complete))
+    centres = choose_centres(atoms, reading, reading.complete)
+    return _Pilot(survey, response, centres, times_in(table, compiled.columns))

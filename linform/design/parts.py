@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats, Indices, Mask, Positions
-from linform.data.columns import Values, kind_of
+from linform.data.columns import Values
 from linform.design.census import Census
 from linform.design.filling import Filler, Program
 from linform.design.reading import Reading
@@ -55,7 +55,7 @@ class TablePart:
         self.weights = None if weights is None else self._on_usable(weights)
         sources = []
         if len(self):
-            self._check_kinds()
+            self._check_widths()
             sources = [reading.numbers(node) for node, _ in program.loads[:-1]]
             # Without a response, its feature is zero.
             offset = program.loads[-1][1][0][1]
@@ -155,16 +155,9 @@ class TablePart:
         usable = np.arange(len(self.table)) if self.usable is None else self.usable
         self.usable = usable[~strange[usable]]
 
-    def _check_kinds(self) -> None:
-        """Days and plain numbers must not stand in for each other."""
+    def _check_widths(self) -> None:
         for variable in self._numeric:
             value = self.reading.scope.value(variable.node)
-            kind = kind_of(value)
-            if kind != variable.kind and {kind, variable.kind} & {"date", "duration"}:
-                raise DataError(
-                    f"{variable.code} was fitted as a {variable.kind}, but here it holds a {kind}. "
-                    "Convert it to match, as with pd.to_datetime or pd.to_timedelta."
-                )
             if isinstance(value, np.ndarray) and value[0].size != variable.width:
                 raise DataError(
                     f"{variable.code} was fitted with {variable.width} columns, but here it has "

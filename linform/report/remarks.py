@@ -1,5 +1,7 @@
 """What a reader must be told about a fit, in the words that the summary and the table share."""
 
+from linform.design.nodes import Column, Learned, Node, Pure
+from linform.design.syntax import COMPARISONS
 from linform.inference.estimate import Estimate
 from linform.inference.uncertainty import Covariance
 
@@ -7,6 +9,7 @@ from linform.inference.uncertainty import Covariance
 MOST_ROWS = 1000
 _ROWS_PER_TERM = 10
 
+_COMPARISONS = {name for name, _ in COMPARISONS.values()}
 _UNITS = {
     "date": "is a date, counted in days since 1970-01-01",
     "duration": "is a duration, counted in days",
@@ -44,13 +47,25 @@ def remarks(estimate: Estimate) -> list[str]:
 
 def _units(estimate: Estimate) -> list[str]:
     design = estimate.design
-    found = [
-        f"{code} {_UNITS[variable.kind]}, so its effect is per day."
-        for code, variable in design.variables.items()
-        if variable.kind in _UNITS and variable.levels is None
-    ]
+    kinds: dict[str, str] = {}
+    for code, variable in design.variables.items():
+        if variable.levels is None and variable.kind in _UNITS:
+            kinds[code] = variable.kind
+        elif variable.levels is None and design.times:
+            read = _read_as_numbers(variable.node)
+            kinds |= {name: design.times[name] for name in read if name in design.times}
+    found = [f"{name} {_UNITS[kind]}, so its effect is per day." for name, kind in kinds.items()]
     if design.response.kind in _UNITS:
         found.append(f"The response {design.response.code} {_UNITS[design.response.kind]}.")
     if design.response.kind == "boolean":
         found.append(f"The response {design.response.code} counts as 1 if true and 0 if false.")
     return found
+
+
+def _read_as_numbers(node: Node) -> list[str]:
+    """The columns that reach the node's value through arithmetic and transforms alone."""
+    if isinstance(node, Column):
+        return [node.name]
+    if isinstance(node, Learned | Pure) and "." not in node.name and node.name not in _COMPARISONS:
+        return [name for child in node.args for name in _read_as_numbers(child)]
+    return []

@@ -30,6 +30,7 @@ def write_design(design: Design) -> dict[str, Any]:
         "states": {text: _explained(text, write_value, s) for text, s in kept.values.items()},
         "row_bound": list(kept.row_bound),
         "centres": write_floats([*map(list, design.centres)]),
+        "times": dict(design.times),
     }
 
 
@@ -47,6 +48,7 @@ def read_design(record: Any, functions: Functions) -> Design:
         tuple(map(tuple, record["terms"])),
         states,
         tuple(Centre(*pair) for pair in read_floats(record["centres"], None, 2).tolist()),
+        dict(record["times"]),
     )
     if design.layout.n_columns != len(record["names"]):
         raise ValueError("its terms do not give its columns")
