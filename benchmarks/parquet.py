@@ -91,14 +91,12 @@ def main():
         with tempfile.TemporaryDirectory(dir=given.folder) as folder:
             path = Path(folder, "data.parquet")
             write(path, rows, given.columns)
-            read = min(
-                in_new_process(measured, way, path)[0] for way in (read_row_groups, read_batches)
-            )
+            reads = [in_new_process(measured, way, path) for way in (read_row_groups, read_batches)]
             seconds, megabytes = in_new_process(measured, fit, path)
-        print(
-            f"{rows:>13,}  {read:>9.2f}  {seconds:>9.2f}  {seconds / read:>10.2f}  {megabytes:>9.0f}"
-        )
-    print(f"Goals at 100M rows: at most {MOST_RATIO} times the read, under {MOST_MEGABYTES} MB.")
+        read = min(reads)[0]
+        ratio = seconds / read
+        print(f"{rows:>13,}  {read:>9.2f}  {seconds:>9.2f}  {ratio:>10.2f}  {megabytes:>9.0f}")
+    print(f"Goals at 100M rows: at most {MOST_RATIO}× the read, under {MOST_MEGABYTES} MB.")
 
 
 if __name__ == "__main__":

@@ -118,7 +118,10 @@ class MemorySource(Source):
         for name in names:
             # The public ways all build a Series, which costs more than a small fit's arithmetic.
             values = self._data._get_column_array(places[name])
-            if not is_plain(values):
+            if is_plain(values):
+                values = values.view()
+                values.setflags(write=False)
+            else:
                 values = self._data[self._data.columns[places[name]]]
             columns[name] = values if _COPY_ON_WRITE else values.copy()
         return columns

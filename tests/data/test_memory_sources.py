@@ -33,6 +33,11 @@ def test_later_edits_do_not_reach_a_selection(frame):
     assert selection.table.values("x")[0] == 1
 
 
+def test_a_pass_cannot_write_to_the_callers_frame(frame):
+    values = open_source(frame).select(["x"]).table.values("x")
+    assert not (values.flags.writeable and np.shares_memory(values, frame["x"].to_numpy()))
+
+
 def test_later_edits_do_not_reach_a_selection_from_a_dict_or_polars():
     x, polars = np.array([1.0, 2]), pl.DataFrame({"x": [1.0, 2]})
     selections = [open_source(data).select(["x"]) for data in ({"x": x}, polars)]

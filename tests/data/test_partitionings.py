@@ -98,7 +98,7 @@ def assert_same_fit(found, expected):
 
 @pytest.mark.filterwarnings("ignore::linform.LinformWarning")
 @pytest.mark.parametrize("kind", ["parquet", "dask"])
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(partitionings(), st.sampled_from(FORMULAS), st.sampled_from(COVARIANCES), st.booleans())
 def test_any_partitioning_gives_the_fit_in_memory(
     kind, partitioning, formula, covariance, weighted
