@@ -322,8 +322,8 @@ class Fit(FitAttributes):
         Parameters
         ----------
         variable : str
-            A column of the data.
-        at : dict, optional
+            A column of the data. A factor gives one row per level.
+        at : dict or DataFrame, optional
             Values for some columns, for one row per point. By default, the average slope.
 
         Examples
