@@ -1,0 +1,137 @@
+"""The plots of a fit. Only drawing one imports matplotlib."""
+
+from typing import Any
+
+from linform.inference.estimate import Estimate
+from linform.inference.uncertainty import Covariance
+from linform.report.plots.coefficients import draw_coefficients
+from linform.report.plots.descent import draw_contour, draw_cost
+from linform.report.plots.diagnostics import draw_diagnostics
+from linform.report.plots.fitted import draw_fit
+
+
+class Plots:
+    """``fit.plot``. Each method draws on ``ax``, or on a new figure, and returns what it drew on.
+
+    They need the ``plot`` extra.
+
+    Examples
+    --------
+    >>> ax = lf.ols("price ~ size", houses).fit().plot.fit()
+    >>> ax.figure.savefig("fit.png")
+    """
+
+    def __init__(self, estimate: Estimate, covariance: Covariance) -> None:
+        self._estimate, self._covariance = estimate, covariance
+
+    def __repr__(self) -> str:
+        return "<Plots: fit(), diagnostics(), coefficients(), cost(), contour()>"
+
+    def fit(
+        self,
+        x: str | None = None,
+        y: str | None = None,
+        *,
+        at: Any = None,
+        alpha: float = 0.05,
+        ax: Any = None,
+    ) -> Any:
+        """The data with the fitted curve and its confidence band, or with the fitted surface.
+
+        Parameters
+        ----------
+        x : str, optional
+            The column to plot along; by default the first continuous one. A factor gets a mean
+            and an interval for each level.
+        y : str, optional
+            A second column. A continuous one gives the surface over both, and a factor a curve
+            for each of its levels.
+        at : dict, optional
+            One value each for other columns. The rest are held at their median or their most
+            common level.
+        alpha : float
+            The band covers the mean with probability ``1 - alpha``.
+        ax : matplotlib Axes, optional
+            On flat axes a surface is drawn as filled contours.
+
+        Examples
+        --------
+        >>> fit = lf.ols("price ~ poly(size, 2) + bedrooms", houses).fit()
+        >>> fit.plot.fit("size", at={"bedrooms": 4}).get_ylabel()
+        'price'
+        >>> fit.plot.fit("size", "bedrooms").get_zlabel()
+        'price'
+        """
+        if isinstance(x, list | tuple) and len(x) in (1, 2) and y is None:
+            x, y = (*x, None)[:2]
+        return draw_fit(self._estimate, self._covariance, x, y, at, alpha, ax)
+
+    def diagnostics(self, ax: Any = None, *, labelled: int = 3) -> Any:
+        """R's four panels: residuals vs fitted, normal Q-Q, scale-location, and leverage.
+
+        Parameters
+        ----------
+        ax : four matplotlib Axes, optional
+            By default a new 2 by 2 array of them.
+        labelled : int
+            How many of the worst rows each panel names, by their index labels.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().plot.diagnostics().shape
+        (2, 2)
+        """
+        return draw_diagnostics(self._estimate, ax, labelled)
+
+    def coefficients(self, ax: Any = None, *, terms: Any = None, alpha: float = 0.05) -> Any:
+        """Each coefficient with its confidence interval.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+        terms : str or list of str, optional
+            The terms or coefficients to show. By default all but the intercept or, of more than
+            40, the 40 with the largest test statistics.
+        alpha : float
+            The intervals cover with probability ``1 - alpha``.
+
+        Examples
+        --------
+        >>> ax = lf.ols("price ~ size + bedrooms", houses).fit().plot.coefficients()
+        >>> [label.get_text() for label in ax.get_yticklabels()]
+        ['size', 'bedrooms']
+        """
+        return draw_coefficients(self._estimate, self._covariance, ax, terms, alpha)
+
+    def cost(self, ax: Any = None) -> Any:
+        """E_in after each iteration, with a dotted line at the least possible.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Pass the same one to several fits, and call its ``legend()``, to compare solvers.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit("gd").plot.cost().get_ylabel()
+        'E_in'
+        """
+        return draw_cost(self._estimate, ax)
+
+    def contour(self, x: str | None = None, y: str | None = None, *, ax: Any = None) -> Any:
+        """Contours of E_in over two coefficients, with the solver's path.
+
+        At each point the other coefficients take the values that fit best.
+
+        Parameters
+        ----------
+        x, y : str, optional
+            The coefficients. By default the first two, after the intercept if there are more.
+        ax : matplotlib Axes, optional
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit("gd").plot.contour().get_xlabel()
+        'Intercept'
+        """
+        return draw_contour(self._estimate, x, y, ax)

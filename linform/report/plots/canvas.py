@@ -1,0 +1,85 @@
+"""What all plots share: their axes, their colours, and text that stays text."""
+
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+
+from linform.arrays import Floats
+from linform.errors import LinformError
+from linform.extras import require
+from linform.report.model import one_line
+
+# Told apart by readers with any kind of colour vision, and visible on white and on black.
+DATA, MODEL, GUIDE = "#3b7cb8", "#d55e00", "#8a8a8a"
+LEVELS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f7f7f", "#8c564b")
+
+_LONGEST_NAME = 48
+
+
+def matplotlib(module: str) -> Any:
+    return require(f"matplotlib.{module}", "plot")
+
+
+def axes(ax: Any, size: tuple[float, float] | None = None, **options: Any) -> Any:
+    """The caller's axes, or those of a new figure."""
+    if ax is None:
+        figure = matplotlib("pyplot").figure(figsize=size, layout="constrained")
+        return _tidied(figure.add_subplot(**options))
+    if not isinstance(ax, matplotlib("axes").Axes):
+        raise LinformError(
+            f"ax must be one matplotlib Axes, as from plt.subplots(), not a {type(ax).__name__}."
+        )
+    return ax
+
+
+def four_axes(ax: Any) -> Any:
+    if ax is None:
+        _, grid = matplotlib("pyplot").subplots(2, 2, figsize=(9, 7), layout="constrained")
+        for panel in grid.flat:
+            _tidied(panel)
+        return grid
+    panels = np.asarray(ax, object).ravel()
+    if len(panels) != 4 or not all(isinstance(one, matplotlib("axes").Axes) for one in panels):
+        raise LinformError("ax must hold four matplotlib Axes, as from plt.subplots(2, 2).")
+    return ax
+
+
+def literal(text: object, longest: int | None = _LONGEST_NAME) -> str:
+    """The user's text, shortened in the middle if long, with no ``$`` left to start mathematics."""
+    plain = one_line(text)
+    if longest is not None and len(plain) > longest:
+        plain = f"{plain[: longest // 2]}…{plain[1 - longest // 2 :]}"
+    return plain.replace("$", r"\$")
+
+
+def shown(value: object) -> str:
+    """A value of the data, as a caption gives it."""
+    if isinstance(value, float | np.floating):
+        number = float(value)
+        return f"{number:.0f}" if number.is_integer() and abs(number) < 1e10 else f"{number:.6g}"
+    return shown_label(value)
+
+
+def shown_label(label: object) -> str:
+    """In full, but for the time of day of a plain date."""
+    return str(label).removesuffix(" 00:00:00")
+
+
+def set_title(ax: Any, *lines: str) -> None:
+    """The lines must be ``literal`` already."""
+    wrapped = (fill(line, 68, break_long_words=False, break_on_hyphens=False) for line in lines)
+    ax.set_title("\n".join(filter(None, wrapped)).replace("\xa0", " "), fontsize="medium")
+
+
+def span(values: Floats, margin: float = 0.0) -> tuple[float, float]:
+    """The range of the values with a margin. It has some width even if they are all the same."""
+    low, high = float(values.min()), float(values.max())
+    size = max(abs(low), abs(high))
+    reach = (high - low) * margin if high - low > 1e-13 * size else size / 20 or 1.0
+    return low - reach, high + reach
+
+
+def _tidied(ax: Any) -> Any:
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax

@@ -1,0 +1,174 @@
+"""The data with the fitted curve and its band, or with the fitted surface."""
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Floats, Indices
+from linform.data.columns import as_floats, kind_of
+from linform.errors import LinformError
+from linform.inference.curves import Curves
+from linform.inference.estimate import Estimate
+from linform.inference.settings import check_column
+from linform.inference.uncertainty import Covariance, check_alpha
+from linform.report.plots.canvas import (
+    LEVELS,
+    MODEL,
+    axes,
+    literal,
+    matplotlib,
+    set_title,
+    shown,
+    shown_label,
+)
+from linform.report.plots.cloud import MOST_DOTS, draw_dots, draw_points, some_rows
+
+_CURVE_STEPS, _SURFACE_STEPS = 200, 40
+_MOST_LEVELS = 60
+_MOST_HELD = 6
+
+
+def draw_fit(
+    estimate: Estimate, covariance: Covariance, x: Any, y: Any, at: Any, alpha: float, ax: Any
+) -> Any:
+    check_alpha(alpha)
+    design = estimate.design
+    named = [name for name in (x, y) if name is not None]
+    for name in named or islice([*design.columns, None], 1):
+        check_column(design, name)
+    if len(set(named)) < len(named):
+        raise LinformError(f"Name two different columns, not {x!r} twice.")
+    curves = Curves.of(estimate, covariance)
+    # Continuous columns come first.
+    varied = sorted(named or design.columns, key=lambda name: curves.levels(name) is not None)
+    varied = varied[: len(named) or 1]
+    view = _View(curves, curves.held(varied, at), alpha)
+    if len(varied) == 2 and curves.levels(varied[1]) is None:
+        return view.surface(ax, *varied)
+    return view.along(ax, *varied)
+
+
+@dataclass(frozen=True, eq=False)
+class _View:
+    """The fit with some columns held fixed."""
+
+    curves: Curves
+    held: dict[str, Any]
+    alpha: float
+
+    def along(self, ax: Any, x: str, by: str | None = None) -> Any:
+        """A curve, or a mean per level of a factor. With ``by``, one for each of its levels."""
+        curves, levels = self.curves, self._levels(x, _MOST_LEVELS)
+        steps = curves.steps(x, _CURVE_STEPS, follow_data=True) if levels is None else levels
+        groups = {} if by is None else {by: self._levels(by, len(LEVELS))}
+        grid = curves.on_grid(groups | {x: steps}, self.held, self.alpha)
+        means, reaches = grid.reshape(2, -1, len(steps))
+        group = np.zeros(len(curves.data), int) if by is None else self._codes(by, groups[by])
+
+        ax = axes(ax)
+        if levels is None:
+            places, across = as_floats(curves.data[x]), as_floats(steps)
+            shifts = np.zeros(len(means))
+        else:
+            width = 0.7 / len(means)
+            shifts = (np.arange(len(means)) - (len(means) - 1) / 2) * width
+            jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(group)) * width
+            places, across = self._codes(x, levels) + shifts[group] + jitter, np.arange(len(levels))
+        present = np.isfinite(places)
+        self._draw_rows(ax, places[present], curves.response[present], group[present], by)
+        marks = []
+        for mean, reach, shift, color in zip(
+            means, reaches, shifts, LEVELS if by else [MODEL], strict=False
+        ):
+            if levels is None:
+                ax.fill_between(across, mean - reach, mean + reach, color=color, alpha=0.2, lw=0)
+                marks += ax.plot(across, mean, color=color, linewidth=2)
+            else:
+                marks.append(ax.errorbar(across + shift, mean, reach, fmt="D", c=color, capsize=4))
+        if by is not None:
+            # Before matplotlib 3.10, a label that starts with an underscore is dropped.
+            names = [" " + literal(shown_label(level), 24) for level in groups[by] or ()]
+            ax.legend(marks, names, title=literal(by), fontsize="small", frameon=False)
+        if levels is not None:
+            names = [literal(shown_label(level), 24) for level in levels]
+            ax.set_xticks(across, names, rotation=90 if sum(map(len, names)) > 50 else 0)
+        ax.set_xlabel(self._axis_name(ax.xaxis, x))
+        ax.set_ylabel(self._response)
+        interval = f" with its {100 * (1 - self.alpha):g}% confidence interval"
+        set_title(ax, f"Fitted mean{interval * bool(np.isfinite(reaches).any())}", self._caption)
+        return ax
+
+    def surface(self, ax: Any, x: str, y: str) -> Any:
+        """In three dimensions, or as a map if the caller's axes are flat."""
+        curves = self.curves
+        steps = {name: curves.steps(name, _SURFACE_STEPS) for name in (x, y)}
+        mean = curves.on_grid(steps, self.held, self.alpha)[0]
+        mesh = np.meshgrid(*map(as_floats, steps.values()), indexing="ij")
+        rows = some_rows(curves.response, MOST_DOTS // 2)
+        places = [as_floats(curves.data[name].iloc[rows]) for name in steps]
+        response = curves.response[rows]
+        ax = axes(ax, (7, 5.6), projection="3d", computed_zorder=False)
+        if ax.name == "3d":
+            ax.plot_surface(*mesh, mean, cmap="Oranges", alpha=0.6, linewidth=0)
+            draw_dots(ax, *places, response)
+            ax.set_zlabel(self._response, labelpad=22)
+            ax.tick_params(axis="z", pad=9)
+            ax.xaxis.labelpad = ax.yaxis.labelpad = 10
+            ax.set_box_aspect(None, zoom=0.88)
+            ax.locator_params(nbins=5)
+        else:
+            filled = ax.contourf(*mesh, mean, 14, cmap="viridis")
+            style = {"edgecolors": "white", "linewidths": 0.5, "clip_on": False}
+            ax.scatter(*places, 20, response, cmap=filled.cmap, norm=filled.norm, **style)
+            ax.figure.colorbar(filled, ax=ax, label=self._response)
+        ax.set(xlabel=self._axis_name(ax.xaxis, x), ylabel=self._axis_name(ax.yaxis, y))
+        set_title(ax, "Fitted mean", self._caption)
+        return ax
+
+    @property
+    def _response(self) -> str:
+        return literal(self.curves.estimate.design.response.code)
+
+    @property
+    def _caption(self) -> str:
+        pairs = islice(self.held.items(), _MOST_HELD)
+        settings = [f"{literal(name, 24)} = {literal(shown(value), 24)}" for name, value in pairs]
+        # No-break spaces keep each setting on one line.
+        settings = [setting.replace(" ", "\xa0") for setting in settings]
+        settings += ["…"] * (len(self.held) > _MOST_HELD)
+        return f"at {', '.join(settings)}" if settings else ""
+
+    def _draw_rows(self, ax: Any, x: Floats, y: Floats, group: Indices, by: str | None) -> None:
+        if by is None:
+            draw_points(ax, x, y)
+            return
+        rows = some_rows(y)
+        for number, color in enumerate(LEVELS[: group.max() + 1]):
+            own = rows[group[rows] == number]
+            draw_dots(ax, x[own], y[own], color=color, total=len(rows))
+
+    def _levels(self, name: str, most: int) -> list[Any] | None:
+        levels = self.curves.levels(name)
+        if levels is not None and len(levels) > most:
+            raise LinformError(
+                f"{name} has {len(levels):,} levels, and this plot can tell {most} apart. Hold it "
+                "at one level with at=, or see its effects with plot.coefficients()."
+            )
+        return levels
+
+    def _codes(self, name: str, levels: Any) -> Indices:
+        codes, distinct = pd.factorize(self.curves.data[name])
+        places: Indices = pd.Index(levels, object).get_indexer(distinct.astype(object))[codes]
+        return places
+
+    def _axis_name(self, axis: Any, name: str) -> str:
+        """Dates are drawn as days since 1970, which is how matplotlib counts them too."""
+        kind = kind_of(self.curves.data[name]) if self.curves.levels(name) is None else "label"
+        if kind == "date":
+            dates = matplotlib("dates")
+            axis.set_major_locator(locator := dates.AutoDateLocator(maxticks=8, minticks=3))
+            axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        return literal(name) + " (days)" * (kind == "duration")
