@@ -16,7 +16,7 @@ from linform.linalg.cholesky import Sweep, sweep
 from linform.linalg.conditioner import Conditioner
 from linform.linalg.factorization import Factorization, null_in_public, row_norms, with_response_row
 from linform.linalg.rows import Layout, Part, Rows
-from linform.linalg.twofold import TWOFOLD_EPS, Twofold
+from linform.linalg.twofold import TWOFOLD_EPS, TWOFOLD_TYPICAL_ERROR, Twofold
 
 #: The error allowed in a coefficient, relative to the larger of it and its standard error.
 PROMISED_ERROR = 1e-9
@@ -157,7 +157,7 @@ class _Attempt:
         shift = summing * growth * (fitted if conditioner.precise and self.is_small else response)
         relative = summing * max(growth**2, response**2 / self.ssr if self.ssr else 0)
         if len(conditioner.weak):
-            precision = TWOFOLD_EPS if conditioner.precise else EPS
+            precision = TWOFOLD_TYPICAL_ERROR if conditioner.precise else EPS
             noise = precision * conditioner.bulk(self.working_norms)
             blur = float((noise / norms)[:-1].max(where=self.sweep.kept, initial=0))
             shift += growth * (noise @ np.abs(remainder) + blur * square**0.5)

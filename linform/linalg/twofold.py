@@ -12,6 +12,7 @@ from linform.arrays import Floats, Indices
 
 #: A safe bound on the relative error of a chain of these operations.
 TWOFOLD_EPS = 2.0**-88
+TWOFOLD_TYPICAL_ERROR = 2.0**-99
 
 _SPLITTER = 2.0**27 + 1
 

@@ -96,7 +96,7 @@ def hard_problems(draw):
             name == "x" or draw(st.booleans())
         )
     offset = draw(st.sampled_from([0, 0, 1e6, 1e12]))
-    noise = draw(st.sampled_from([1e4, 1, 1e-3, 1e-8, 1e-13]))
+    noise = draw(st.sampled_from([1e4, 1, 1e-3, 1e-8, 1e-13, 1e-16]))
     data["y"] = offset + signal + max(noise, offset * 1e-14) * rng.normal(size=N_ROWS)
     family = draw(st.sampled_from([_powers, _raw_poly, _interactions, _by_factor, _near_copies]))
     terms, columns = family(draw, rng, data)
