@@ -1,0 +1,185 @@
+"""Fits every group: all together where that is safe, and the rest one by one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Indices
+from linform.design.observations import Observations
+from linform.errors import (
+    DataError,
+    LinformError,
+    LinformWarning,
+    MissingDataWarning,
+    RankDeficiencyWarning,
+    counted,
+    listing,
+    warn,
+)
+from linform.fit import Fit
+from linform.groups.fits import GroupFits
+from linform.groups.keys import Keys, find_keys
+from linform.groups.members import Members
+from linform.groups.together import Solved, solve_together
+from linform.inference.covariance import checked_use_t, choose_sandwich, estimate_covariance
+from linform.inference.covariance_cluster import Clustered
+from linform.inference.estimate import estimate_fit
+from linform.progress import track
+from linform.solvers import QR, Pinv, Solver, resolve
+
+# So little work costs next to nothing one by one, where a small fit gets every digit.
+_FEW_GROUPS, _FEW_ROWS = 8, 10_000
+# Past this width, a group's own arithmetic outweighs what stacking saves.
+_MOST_STACKED_FEATURES = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Fitter:
+    """Makes one group's `Fit`, exactly as a separate fit on the same columns is made."""
+
+    model_type: Any
+    members: Members
+    solver: Solver
+    cov_type: str
+    cov_kwds: Mapping[str, Any] | None
+    use_t: bool
+
+    def __call__(self, code: int, upcoming: Sequence[int] | Indices) -> Fit:
+        rows = self.members.at_hand(code, upcoming)
+        model = self.model_type(rows)
+        estimate = estimate_fit(rows, model._problem, self.solver)
+        covariance = estimate_covariance(estimate, self.cov_type, self.cov_kwds, self.use_t)
+        if (home := self.members.at_home(code, rows)) is not rows:
+            model = self.model_type(home)
+            estimate = replace(estimate, origin=model._problem, log_weights=estimate.log_weight_sum)
+        return Fit(estimate, covariance, model)
+
+
+def fit_groups(
+    model: Any, rows: Observations, by: Any, method: Any, cov_type: str, cov_kwds: Any, use_t: bool
+) -> GroupFits:
+    solver, sandwich = resolve(method), choose_sandwich(cov_type, cov_kwds)
+    use_t = checked_use_t(use_t)
+    if isinstance(solver, QR | Pinv):
+        model._problem.require_narrow()
+    groupings = _groupings(by)
+    rows, columns = _with_columns(rows, "by", groupings)
+    if isinstance(sandwich, Clustered):
+        # Aligned once, the labels travel with each group's rows.
+        rows, clusters = _with_columns(rows, "groups", sandwich.groupings)
+        cov_kwds = {**cov_kwds, "groups": clusters}
+    keys = find_keys(rows, columns)
+    titles = [_title(grouping) for grouping in groupings]
+    notes = [*rows.notes, *_unkeyed_notes(rows, keys, titles)]
+
+    solved = _solve_stacked(rows, keys, solver, robust=sandwich is not None)
+    fitter = Fitter(type(model), Members(rows, keys), solver, cov_type, cov_kwds, use_t)
+    fits, failures = _fit_singly(fitter, keys, np.flatnonzero(~solved.trusted))
+    for note in (*notes, *_group_notes(rows, keys, solved, fits), *_failure_notes(keys, failures)):
+        warn(note)
+    return GroupFits(rows, keys, titles, solved, fits, failures, fitter, use_t)
+
+
+def _groupings(by: Any) -> list[Any]:
+    if isinstance(by, pd.DataFrame):
+        by = [column for _, column in by.items()]
+    is_several = isinstance(by, list | tuple) and all(
+        isinstance(each, str) or pd.api.types.is_list_like(each) for each in by
+    )
+    groupings = list(by) if is_several else [by]
+    names = [each for each in groupings if isinstance(each, str)]
+    if not groupings or len(set(names)) < len(names):
+        raise LinformError(f"by must name a column, or list several different ones, not {by!r}.")
+    return groupings
+
+
+def _title(grouping: Any) -> str:
+    name = grouping if isinstance(grouping, str) else getattr(grouping, "name", None)
+    return "group" if name is None else str(name)
+
+
+def _with_columns(
+    rows: Observations, role: str, groupings: Sequence[Any]
+) -> tuple[Observations, list[str]]:
+    columns = []
+    for grouping in groupings:
+        rows, column = rows.with_column(role, grouping)
+        columns.append(column)
+    return rows, columns
+
+
+def _solve_stacked(rows: Observations, keys: Keys, solver: Solver, robust: bool) -> Solved:
+    is_little = len(keys) <= _FEW_GROUPS and len(rows) <= _FEW_ROWS
+    is_wide = rows.layout.n_features > _MOST_STACKED_FEATURES
+    if robust or is_little or is_wide or type(solver) not in (QR, Pinv):
+        rows.check_finite()
+        return Solved.blank(len(keys), rows.design.n_columns)
+    solved = solve_together(rows, keys)
+    if isinstance(solver, Pinv):
+        solved.trusted[solved.rank < rows.design.n_columns] = False
+    return solved
+
+
+def _fit_singly(
+    fitter: Fitter, keys: Keys, codes: Indices
+) -> tuple[dict[int, Fit], dict[int, str]]:
+    fits, failures = {}, {}
+    for place, code in enumerate(track(codes.tolist(), "Fitting groups", len(codes))):
+        try:
+            fits[code] = fitter(code, codes[place:])
+        except LinformError as error:
+            failures[code] = str(error)
+    return fits, failures
+
+
+def _unkeyed_notes(rows: Observations, keys: Keys, titles: list[str]) -> list[LinformWarning]:
+    if not keys.unkeyed:
+        return []
+    fact = (
+        f"The group ({' or '.join(titles)}) is missing in {counted(keys.unkeyed, 'row')} "
+        f"(index {listing(keys.unkeyed_rows)})."
+    )
+    if not len(keys):
+        raise DataError(f"{fact} No group is left. Fill it in, or group by another column.")
+    if rows.missing == "raise":
+        raise DataError(f'{fact} Fill it in, or pass missing="drop" to leave those rows out.')
+    remedy = 'Such rows are in no fit. Fill it in to keep them; missing="drop" silences this.'
+    return [MissingDataWarning(f"{fact} {remedy}")] if rows.missing == "warn" else []
+
+
+def _group_notes(
+    rows: Observations, keys: Keys, solved: Solved, fits: Mapping[int, Fit]
+) -> list[LinformWarning]:
+    """One warning of each kind, however many groups it concerns."""
+    shared = {str(note) for note in rows.notes}
+    found: dict[type[LinformWarning], dict[int, str]] = {}
+    lacking = np.flatnonzero(solved.trusted & (solved.rank < rows.design.n_columns)).tolist()
+    if lacking:
+        absent = listing(np.compress(np.isnan(solved.coef[lacking[0]]), rows.design.names))
+        message = (
+            f"Some columns do not vary, as for a level that the group lacks: {absent}. They are "
+            "left out there, with NaN for a coefficient."
+        )
+        found[RankDeficiencyWarning] = dict.fromkeys(lacking, message)
+    for code, fit in fits.items():
+        for note in (*fit._estimate.notes, *fit._covariance.notes):
+            if not isinstance(note, MissingDataWarning) and str(note) not in shared:
+                found.setdefault(type(note), {}).setdefault(code, str(note))
+    return [kind(_concerning(keys, messages, "got a warning")) for kind, messages in found.items()]
+
+
+def _failure_notes(keys: Keys, failures: Mapping[int, str]) -> list[LinformWarning]:
+    outcome = "could not be fitted (see .failures)"
+    return [LinformWarning(_concerning(keys, failures, outcome))] if failures else []
+
+
+def _concerning(keys: Keys, messages: Mapping[int, str], outcome: str) -> str:
+    codes = sorted(messages)
+    return (
+        f"{len(codes):,} of {counted(len(keys), 'group')} "
+        f"({listing(repr(keys.labels[code]) for code in codes)}) {outcome}. "
+        f"For {keys.labels[codes[0]]!r}: {messages[codes[0]]}"
+    )

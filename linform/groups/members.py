@@ -1,0 +1,122 @@
+"""Each group's own rows, as observations that can be fitted like any others."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Indices
+from linform.data.memory import MemorySource
+from linform.data.source import Source
+from linform.data.table import Table
+from linform.design.design import Design
+from linform.design.observations import Observations, Reader
+from linform.groups.keys import KeyCoder, Keys
+from linform.groups.picked import Picked, evaluate_on_all_rows
+from linform.groups.segments import renumbering
+
+#: The most rows that are brought from a stream into memory at once.
+GATHERED_ROWS = 1_000_000
+
+
+class Members:
+    """A pass over a stream for each group would be ruinous, so groups are gathered in lots."""
+
+    def __init__(self, rows: Observations, keys: Keys) -> None:
+        self._rows, self._keys = rows, keys
+        self._lot: _Lot | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Members, (self._rows, self._keys)
+
+    def at_hand(self, code: int, upcoming: Sequence[int] | Indices) -> Observations:
+        """The group's rows, centred on their own, and in memory unless they are too many.
+
+        ``upcoming`` starts with this group, and lists those that may be asked for next.
+        """
+        lot = self._lot
+        if lot is None or not lot.holds[code]:
+            if not self._rows.source.in_memory and self._keys.sizes[code] > GATHERED_ROWS:
+                return self._centred(self._streamed(code))
+            lot = self._lot = self._gather(np.asarray(upcoming))
+        return self._centred(Picked(lot.source, _Fixed(lot.positions(code)), self._rows.design))
+
+    def at_home(self, code: int, at_hand: Observations) -> Observations:
+        """The same rows where they live, so that a fit does not keep a lot in memory."""
+        if at_hand.source.in_memory == self._rows.source.in_memory:
+            return at_hand
+        return self._observed(at_hand.design, self._streamed(code))
+
+    def _streamed(self, code: int) -> Picked:
+        return Picked(self._rows.source, _Keyed(self._keys.coder, code), self._rows.design)
+
+    def _gather(self, upcoming: Indices) -> "_Lot":
+        source, keys = self._rows.source, self._keys
+        if source.in_memory:
+            evaluate_on_all_rows(source, self._rows.design)
+            return _Lot(source, keys.coder, np.ones(len(keys), bool))
+        upcoming = upcoming[keys.sizes[upcoming] <= GATHERED_ROWS]
+        holds = (
+            renumbering(upcoming[keys.sizes[upcoming].cumsum() <= GATHERED_ROWS], len(keys)) >= 0
+        )
+        pieces = source.reduce(partial(_piece, coder=keys.coder, wanted=holds), operator.add)
+        columns = {name: pd.concat([piece[name] for piece in pieces]) for name in pieces[0]}
+        return _Lot(MemorySource(pd.DataFrame(columns)).select(list(columns)), keys.coder, holds)
+
+    def _centred(self, source: Picked) -> Observations:
+        # Measured from the common centre, a far-off group's powers could not be told apart.
+        return self._observed(self._rows.design, source).recentred()
+
+    def _observed(self, design: Design, source: Source) -> Observations:
+        return Observations(Reader(design, self._rows.weights), source, self._rows.missing)
+
+
+@dataclass(frozen=True, eq=False)
+class _Lot:
+    """All rows of some groups, in memory."""
+
+    source: Source
+    coder: KeyCoder
+    holds: Indices
+
+    def positions(self, code: int) -> Indices:
+        order, starts = self._sorted
+        return order[starts[code] : starts[code + 1]]
+
+    @cached_property
+    def _sorted(self) -> tuple[Indices, Indices]:
+        (table,) = self.source.tables()
+        codes = self.coder.of_table(table)
+        counts = np.bincount(codes + 1, minlength=len(self.holds) + 1)
+        return codes.argsort(kind="stable"), counts.cumsum()
+
+
+@dataclass(frozen=True, eq=False)
+class _Fixed:
+    positions: Indices
+
+    def __call__(self, table: Table) -> Indices:
+        return self.positions
+
+
+@dataclass(frozen=True, eq=False)
+class _Keyed:
+    coder: KeyCoder
+    code: int
+
+    def __call__(self, table: Table) -> Indices:
+        return np.flatnonzero(self.coder.of_table(table) == self.code)
+
+
+def _piece(table: Table, coder: KeyCoder, wanted: Indices) -> list[pd.DataFrame]:
+    positions = np.flatnonzero(wanted[coder.of_table(table)])
+    if not len(positions):
+        return []
+    columns = {
+        name: pd.Series(values).array.take(positions) for name, values in table.columns.items()
+    }
+    return [pd.DataFrame(columns, table.index.take(positions))]

@@ -1,0 +1,204 @@
+"""Each group's numbers are those of a separate fit."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import linform as lf
+from linform.design import filling
+from linform.groups import fitting, segments
+from support.exact import ExactFit, fractions
+from support.hard_problems import hard_problems
+from support.panels import assert_matches_statsmodels, panel
+
+
+@pytest.fixture
+def single_fits(monkeypatch):
+    """The groups that were fitted one by one."""
+    codes, fit = [], fitting.Fitter.__call__
+
+    def recording(self, code, upcoming):
+        codes.append(code)
+        return fit(self, code, upcoming)
+
+    monkeypatch.setattr(fitting.Fitter, "__call__", recording)
+    return codes
+
+
+def assert_exact(table, exact):
+    coef = exact.coef.astype(float)
+    assert (abs(table["estimate"] - coef) <= 1e-9 * np.maximum(abs(coef), exact.bse)).all()
+    assert_allclose(table["std_error"], exact.bse, rtol=1e-9)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(
+    "formula",
+    ["y ~ x + z", "y ~ f * x + I(z**2)", "y ~ 0 + x + z", "y ~ 0 + f + z", "y ~ C(f, Sum) + x:z"],
+)
+def test_stacked_groups_match_statsmodels(formula, weights, single_fits):
+    data = panel(9)
+    model = lf.wls(formula, data, weights=weights) if weights else lf.ols(formula, data)
+    assert_matches_statsmodels(model.fit_by("g"), formula, data, weights=weights)
+    assert not single_fits
+
+
+@pytest.mark.parametrize("formula", ["y ~ f + x", "y ~ f * x"])
+def test_factors_that_stay_as_codes(formula, single_fits):
+    data = panel(9, size=70, levels=14)
+    fits = lf.wls(formula, data, weights="w").fit_by("g")
+    assert_matches_statsmodels(fits, formula, data, weights="w")
+    assert not single_fits
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cov_type": "HC3"},
+        {"cov_type": "HC1", "use_t": False},
+        {"cov_type": "HAC", "cov_kwds": {"maxlags": 2}},
+        {"use_t": False},
+    ],
+)
+def test_covariances(options):
+    data = panel(9)
+    fits = lf.ols("y ~ x + z", data).fit_by("g", **options)
+    assert_matches_statsmodels(fits, "y ~ x + z", data, **options)
+
+
+@pytest.mark.parametrize("form", ["name", "series", "array"])
+def test_clusters_follow_each_groups_rows(form):
+    data = panel(3)
+    clusters = {"name": "firm", "series": data["firm"].sort_index(), "array": data["firm"].values}
+    model = lf.ols("y ~ x", data)
+    table = model.fit_by("g", cov_type="cluster", cov_kwds={"groups": clusters[form]}).tidy()
+    for group, rows in data.groupby("g"):
+        expected = sm.OLS(rows["y"], sm.add_constant(rows["x"])).fit(
+            cov_type="cluster", cov_kwds={"groups": rows["firm"]}, use_t=True
+        )
+        assert_allclose(table[table["g"] == group]["p_value"], expected.pvalues, rtol=1e-8)
+
+
+@pytest.mark.parametrize("method", ["pinv", "normal", "gd", "lsmr", lf.Ridge(3.0)])
+def test_solvers(method):
+    data = panel(9)
+    table = lf.ols("y ~ x + z + f", data).fit_by("g", method).tidy()
+    for group, rows in data.groupby("g"):
+        expected = lf.ols("y ~ x + z + f", rows).fit(method).tidy()
+        own = table[table["g"] == group]
+        assert_allclose(own[["estimate", "std_error"]], expected.iloc[:, :2], rtol=1e-5)
+
+
+@given(
+    ordered=st.booleans(),
+    block=st.sampled_from([7, 64, 4096]),
+    cells=st.sampled_from([1, 100, 2**23]),
+    products=st.sampled_from([0, 10**9]),
+    seed=st.integers(0, 99),
+)
+def test_order_and_the_sizes_of_the_work_change_nothing(ordered, block, cells, products, seed):
+    data = panel(10, 30, seed).sample(frac=0.7, random_state=seed)
+    data = data.sort_values("g", ascending=False) if ordered else data
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(filling, "MOST_ROWS", block)
+        patch.setattr(segments, "BATCH_CELLS", cells)
+        patch.setattr(segments, "_PRODUCTS_PER_CALL", products)
+        patch.setattr(segments, "_WINDOW_ROWS", 50)
+        patch.setattr(segments, "_WINDOW_ROWS_PER_GROUP", 1)
+        table = lf.ols("y ~ x", data).fit_by("g").tidy()
+    expected = [np.polyfit(rows["x"], rows["y"], 1)[::-1] for _, rows in data.groupby("g")]
+    assert_allclose(table["estimate"], np.concatenate(expected), rtol=1e-9)
+
+
+def test_groups_far_from_the_common_centre_share_a_second_pass(single_fits):
+    data = panel()
+    data["x"] += 1000 * data["g"]
+    data["y"] += 500 * data["g"] ** 2
+    table = lf.ols("y ~ x", data).fit_by("g").tidy()
+    assert not single_fits
+    for group, rows in data.groupby("g"):
+        exact = ExactFit.of([fractions(np.ones(len(rows))), fractions(rows["x"])], rows["y"])
+        assert_exact(table[table["g"] == group], exact)
+
+
+def test_a_quintic_keeps_its_rank_in_a_group_far_from_the_others():
+    data = panel(9, 20)
+    data["x"] += np.where(data["g"] == 4, 1e5, 0)
+    table = lf.ols("y ~ poly(x, 5, raw=True)", data).fit_by("g").tidy()
+    rows = data[data["g"] == 4]
+    exact = ExactFit.of([fractions(rows["x"]) ** power for power in range(6)], rows["y"])
+    assert_exact(table[table["g"] == 4], exact)
+
+
+def test_a_coefficient_far_below_its_standard_error_keeps_its_digits():
+    x = np.arange(7.0)
+    # A sixth difference is orthogonal to every quintic, so the coefficients are exactly 1.
+    y = np.vander(x, 6).sum(axis=1) + 1e6 * np.array([1, -6, 15, -20, 15, -6, 1])
+    data = pd.DataFrame({"x": np.tile(x, 12), "y": np.tile(y, 12), "g": np.arange(84) // 7})
+    table = lf.ols("y ~ poly(x, 5, raw=True)", data).fit_by("g").tidy()
+    assert_allclose(table["estimate"], 1, rtol=1e-12)
+
+
+@given(hard_problems(), st.sampled_from([0, 1, 30, 1e4]))
+def test_a_hard_group_among_others_keeps_the_promise(problem, distance):
+    hard = problem.data.assign(key=0)
+    numbers = [name for name in hard.select_dtypes(float) if name != "w"]
+    moved = hard.assign(**{name: hard[name] + distance * hard[name].std() for name in numbers})
+    data = pd.concat([hard, *(moved.assign(key=key) for key in range(1, 10))], ignore_index=True)
+    weights = "w" if problem.weighted else np.ones(len(data))
+    with warnings.catch_warnings(action="ignore", category=lf.LinformWarning):
+        table = lf.wls(problem.formula, data, weights=weights).fit_by("key").tidy()
+    table = table[table["key"] == 0]
+    assert_exact(table, problem.exact(table.index, 1))
+
+
+def test_the_columns_are_learnt_from_all_rows():
+    data = panel()
+    model = lf.ols("y ~ center(z) + bs(x, df=4) + w.shift(1).fillna(0)", data)
+    fits, inside = model.fit_by("g"), (data["g"] == 3).to_numpy()
+    expected = sm.OLS(model.endog[inside], model.exog[inside]).fit()
+    table = fits.tidy()
+    assert_allclose(table[table["g"] == 3]["estimate"], expected.params, rtol=1e-8)
+    assert_allclose(fits[3].params, expected.params, rtol=1e-8)
+
+
+@pytest.mark.parametrize("lacking", ["level 00", "level 02"])
+def test_a_level_that_a_group_lacks_is_aliased_there(lacking):
+    data = panel().query("not (g == 5 and f == @lacking)")
+    with pytest.warns(lf.RankDeficiencyWarning, match=r"1 of 12 groups \(5\)") as caught:
+        fits = lf.ols("y ~ f + z", data).fit_by("g")
+    assert [warning.filename for warning in caught] == [__file__]
+    table, expected = fits.tidy().query("g == 5"), lf.ols("y ~ f + z", data.query("g == 5")).fit()
+    assert table["estimate"].isna().tolist() == [False, False, True, False]
+    assert_allclose(table.loc["z"].iloc[1:], expected.tidy().loc["z"], rtol=1e-9)
+    assert_allclose(fits.glance().iloc[5, 1:], expected.glance().iloc[0], rtol=1e-9)
+    assert list(fits[5].aliased) == ["f[T.level 02]"]
+
+
+def test_a_column_that_varies_only_by_rounding_is_dependent():
+    data = panel()
+    data["z"] += 1e9
+    inside = data["g"] == 2
+    data.loc[inside, "z"] = np.resize([1e9 + 5, np.nextafter(1e9 + 5, 0)], inside.sum())
+    with pytest.warns(lf.RankDeficiencyWarning):
+        table = lf.ols("y ~ z", data).fit_by("g").tidy()
+    assert table[table["estimate"].isna()]["g"].tolist() == [2]
+
+
+def test_columns_that_span_a_constant_in_one_group_only():
+    data = panel()
+    data.loc[data["g"] == 1, "z"] = 4.0
+    assert_matches_statsmodels(lf.ols("y ~ 0 + z + x", data).fit_by("g"), "y ~ 0 + z + x", data)
+
+
+def test_zero_weights_do_not_count():
+    data = panel()
+    data.loc[data["firm"] == 0, "w"] = 0
+    fits = lf.wls("y ~ x", data, weights="w").fit_by("g")
+    assert_matches_statsmodels(fits, "y ~ x", data[data["w"] > 0], weights="w")
