@@ -1,0 +1,104 @@
+"""The fold that each row is in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Indices
+from linform.design.census import Census
+from linform.design.observations import Observations
+from linform.design.parts import TablePart
+from linform.errors import DataError, LinformError, counted, listing
+from linform.groups.keys import find_keys
+from linform.groups.segments import Among, Coder, code_type
+
+# Shuffling millions of rows would cost more than fitting them, so one long deal is repeated.
+_DEAL_ROWS = 2**15
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """``coder`` takes a part of the rows that all formulas can use. No fold is empty."""
+
+    coder: Coder
+    sizes: Indices
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+
+def is_loo(folds: Any) -> bool:
+    return isinstance(folds, str) and folds == "loo"
+
+
+def is_labels(folds: Any) -> bool:
+    return not is_loo(folds) and (isinstance(folds, str) or pd.api.types.is_list_like(folds))
+
+
+def check_folds(folds: Any, seed: Any) -> None:
+    if not (is_loo(folds) or is_labels(folds) or (isinstance(folds, Integral) and int(folds) > 1)):
+        raise LinformError(
+            'folds must be a whole number of at least 2, "loo", or the name of a column of fold '
+            f"labels, not {folds!r}."
+        )
+    if isinstance(seed, bool) or not isinstance(seed, Integral) or int(seed) < 0:
+        raise LinformError(f"seed must be a whole number that is not negative, not {seed!r}.")
+
+
+def dealt_folds(count: int, seed: int, census: Census) -> Folds:
+    """Random folds whose sizes differ by at most one, however the rows are partitioned."""
+    total = len(census)
+    if count > total:
+        raise DataError(
+            f"{counted(total, 'row')} cannot be split into {count:,} folds. "
+            'Use fewer folds, or folds="loo".'
+        )
+    rng, labels = np.random.default_rng(seed), np.arange(count, dtype=code_type(count))
+    repeats, rest = divmod(total, length := -(-_DEAL_ROWS // count) * count)
+    deal, last = (
+        rng.permutation(np.resize(labels, size)) for size in (length * bool(repeats), rest)
+    )
+    sizes = dict(sorted(census.usable.items()))
+    starts = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
+    coder = _Dealer(deal, last, total - rest, starts)
+    return Folds(coder, total // count + (labels < total % count))
+
+
+def labelled_folds(rows: Observations, column: str) -> Folds:
+    keys = find_keys(rows, [column])
+    if keys.unkeyed:
+        raise DataError(
+            f"The fold label is missing in {counted(keys.unkeyed, 'row')} "
+            f"(index {listing(keys.unkeyed_rows)}). Fill it in, or leave those rows out."
+        )
+    used = np.flatnonzero(keys.sizes)
+    if len(used) < 2:
+        raise DataError(
+            f"All rows have the fold label {keys.labels[used[0]]!r}, which leaves none to train "
+            "on. Give at least two different labels."
+        )
+    return Folds(Among(keys.coder, len(keys), used), keys.sizes[used])
+
+
+@dataclass(frozen=True, eq=False)
+class _Dealer:
+    """``deal`` repeats for the first ``repeated`` rows, and ``last`` covers the rest."""
+
+    deal: Indices
+    last: Indices
+    repeated: int
+    starts: Mapping[int, int]
+
+    def __call__(self, part: TablePart) -> Indices:
+        start = self.starts.get(part.table.number, 0)
+        stop, edge = start + len(part), self.repeated
+        last = self.last[max(start - edge, 0) : max(stop - edge, 0)]
+        if start >= edge:
+            return last
+        repeats = np.resize(np.roll(self.deal, -start), min(stop, edge) - start)
+        return np.concatenate([repeats, last])
