@@ -19,7 +19,9 @@ Prepare = Callable[[Any], Callable[[], Any]]
 SMALL_ROWS = 10_000
 # A contender gets no further round once it has had this many seconds.
 _BUDGET_SECONDS = 5.0
-_ROUNDS_WHEN_SMALL, _ROUNDS_WHEN_LARGE = 41, 7
+_ROUNDS = 7
+# A short job runs on several cases in a row, or it would time the refilling of the caches.
+_CASES_WHEN_SMALL = 9
 
 
 @dataclass(frozen=True)
@@ -92,14 +94,16 @@ def measure(workload: Workload, rows: int, seed: int = 0) -> Outcome:
     rng = np.random.default_rng(seed)
     records = {name: Record() for name in workload.contenders}
     bare = Record() if workload.bare else None
+    count = _CASES_WHEN_SMALL if rows <= SMALL_ROWS else 1
     with warnings.catch_warnings(action="ignore"):
-        for _ in range(_ROUNDS_WHEN_SMALL if rows <= SMALL_ROWS else _ROUNDS_WHEN_LARGE):
+        for _ in range(_ROUNDS):
             if all(record.is_done for record in records.values()):
                 break
-            case = workload.make(rng, rows)
-            _play_round(workload, case, records)
-            if bare and not bare.is_done:
-                _timed(workload.bare(case), bare)
+            cases = [workload.make(rng, rows) for _ in range(count)]
+            _play_round(workload, cases, records)
+            for case in cases:
+                if bare and not bare.is_done:
+                    _timed(workload.bare(case), bare)
         case = workload.make(rng, rows)
         for name, record in records.items():
             if record.failure is None and len(record.times) > 1:
@@ -119,19 +123,21 @@ def relative_error(answer: Any, expected: Any) -> float:
     return float(np.max(np.abs(answer - expected) / np.maximum(np.abs(expected), floor)))
 
 
-def _play_round(workload: Workload, case: Any, records: dict[str, Record]) -> None:
-    expected = workload.expected(case) if workload.expected else None
+def _play_round(workload: Workload, cases: list[Any], records: dict[str, Record]) -> None:
+    expected = [workload.expected(case) if workload.expected else None for case in cases]
     for name, record in records.items():
-        # linform's answer is needed for as long as any peer runs.
-        if record.failure or (record.is_done and name != "linform"):
-            continue
-        try:
-            answer = _timed(workload.contenders[name](case), record)
-        except Exception as error:
-            record.failure = f"{type(error).__name__}: {error}".splitlines()[0]
-            continue
-        expected = answer if expected is None else expected
-        record.worst_error = max(record.worst_error, relative_error(answer, expected))
+        for number, case in enumerate(cases):
+            # linform's answer is needed for as long as any peer runs.
+            if record.failure or (record.is_done and name != "linform"):
+                break
+            try:
+                answer = _timed(workload.contenders[name](case), record)
+            except Exception as error:
+                record.failure = f"{type(error).__name__}: {error}".splitlines()[0]
+                break
+            if expected[number] is None:
+                expected[number] = answer
+            record.worst_error = max(record.worst_error, relative_error(answer, expected[number]))
 
 
 def _timed(run: Callable[[], Any], record: Record) -> Any:
