@@ -12,13 +12,13 @@ from linform.errors import LinformError, warn
 from linform.fit_attributes import FitAttributes
 from linform.fit_hints import INSTEAD
 from linform.inference import prediction, scoring, statistics, uncertainty
-from linform.inference.covariance import estimate_covariance
+from linform.inference.covariance.choice import estimate_covariance
 from linform.inference.estimate import Estimate
 from linform.inference.uncertainty import Covariance
 
 if TYPE_CHECKING:
-    from linform.inference.hypotheses import FTest, TTest
-    from linform.inference.influence import Influence
+    from linform.inference.diagnostics.influence import Influence
+    from linform.inference.hypotheses.linear import FTest, TTest
     from linform.model import Model
     from linform.report.comparison import Comparison
     from linform.report.plots import Plots
@@ -246,7 +246,7 @@ class Fit(FitAttributes):
         >>> round(test.tvalue.item(), 2)
         2.84
         """
-        from linform.inference.hypotheses import t_test
+        from linform.inference.hypotheses.linear import t_test
 
         return t_test(self._estimate, self._covariance, r_matrix)
 
@@ -259,7 +259,7 @@ class Fit(FitAttributes):
         >>> round(fit.f_test("size = 0, bedrooms = 0").fvalue, 1)
         60.4
         """
-        from linform.inference.hypotheses import f_test
+        from linform.inference.hypotheses.linear import f_test
 
         return f_test(self._estimate, self._covariance, r_matrix)
 
@@ -273,7 +273,7 @@ class Fit(FitAttributes):
         >>> round(p, 2)
         0.57
         """
-        from linform.inference.hypotheses import compare_f_test
+        from linform.inference.hypotheses.linear import compare_f_test
 
         estimate, covariance = contents(restricted, "compare_f_test")
         return compare_f_test(self._estimate, estimate, (self._covariance, covariance))
@@ -287,7 +287,7 @@ class Fit(FitAttributes):
         >>> round(table["hat_diag"].sum())
         2
         """
-        from linform.inference.influence import Influence
+        from linform.inference.diagnostics.influence import Influence
 
         return Influence(self._estimate)
 
@@ -299,7 +299,7 @@ class Fit(FitAttributes):
         >>> list(lf.ols("price ~ size + bedrooms", houses).fit().vif().index)
         ['size', 'bedrooms']
         """
-        from linform.inference.vif import vif
+        from linform.inference.diagnostics.vif import vif
 
         return vif(self._estimate)
 
@@ -311,7 +311,7 @@ class Fit(FitAttributes):
         >>> len(lf.ols("price ~ size + bedrooms", houses).fit().check())
         6
         """
-        from linform.inference.checks import check
+        from linform.inference.diagnostics.checks import check
         from linform.report.checklist import Checklist
 
         return Checklist(check(self._estimate, self._covariance))
@@ -332,7 +332,7 @@ class Fit(FitAttributes):
         >>> len(fit.slopes("size", at={"size": [1000, 2000]}))
         2
         """
-        from linform.inference.slopes import slopes
+        from linform.inference.effects.slopes import slopes
 
         return slopes(self._estimate, self._covariance, variable, at)
 

@@ -28,7 +28,7 @@ def anova_lm(*fits: Fit, typ: int | str = 1) -> pd.DataFrame:
     >>> list(lf.anova_lm(lf.ols("price ~ size + bedrooms", houses).fit()).index)
     ['size', 'bedrooms', 'Residual']
     """
-    from linform.inference.anova import anova_table
+    from linform.inference.hypotheses.anova import anova_table
 
     return anova_table([contents(fit, "anova_lm") for fit in fits], typ)
 

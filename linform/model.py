@@ -6,12 +6,12 @@ import numpy as np
 
 from linform.arrays import Floats
 from linform.design.learning import observe
-from linform.design.namespace import Namespace
 from linform.design.observations import Observations
 from linform.design.parts import TablePart
 from linform.errors import DataError, warn
+from linform.expressions.namespace import Namespace
 from linform.fit import Fit
-from linform.inference.covariance import estimate_covariance
+from linform.inference.covariance.choice import estimate_covariance
 from linform.inference.estimate import estimate_fit
 from linform.solvers import Problem
 

@@ -1,1 +1,1 @@
-"""From a formula and data to named columns, and from rows to blocks of them."""
+"""From expressions and data to named columns, and from rows to blocks of them."""

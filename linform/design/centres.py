@@ -33,9 +33,8 @@ def choose_centres(found: Atoms, reading: Reading, rows: Indices | None) -> tupl
     picked = ordered[:, [size // 16, size // 2, ~(size // 16)]].tolist()
     few = len(reading.table if rows is None else rows) <= _FEW_ROWS
     bits = _TOLERATED_BITS_IN_FEW_ROWS if few else _TOLERATED_BITS
-    return tuple(
-        _centre(*values, degree, bits) for values, degree in zip(picked, found.degrees, strict=True)
-    )
+    pairs = zip(picked, found.degrees, strict=True)
+    return tuple(_centre(values, degree, bits) for values, degree in pairs)
 
 
 def _sample(atoms: Sequence[Atom], reading: Reading, rows: Indices | None) -> Floats:
@@ -55,7 +54,8 @@ def _sample(atoms: Sequence[Atom], reading: Reading, rows: Indices | None) -> Fl
     return sample
 
 
-def _centre(low: float, middle: float, high: float, degree: int, tolerated_bits: float) -> Centre:
+def _centre(quantiles: list[float], degree: int, tolerated_bits: float) -> Centre:
+    low, middle, high = quantiles
     spread = high / 2 - low / 2
     if not spread:
         return Centre(middle, abs(middle) * EPS)

@@ -15,13 +15,13 @@ from linform.design.centres import Centre
 from linform.design.coding import Codes, Term, column_names, widest
 from linform.design.contrasts import make_contrast
 from linform.design.monomials import Atoms
-from linform.design.nodes import Node, columns_of
 from linform.design.parts import TablePart
 from linform.design.reading import Reading
-from linform.design.scope import States
 from linform.design.structure import Structure
 from linform.design.variables import Variable
 from linform.errors import DataError, FormulaError
+from linform.expressions.nodes import Node, columns_of
+from linform.expressions.scope import States
 from linform.linalg.rows import Layout
 
 _KINDS = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from linform.arrays import Floats, Indices, Positions
 from linform.design.monomials import Atom
-from linform.design.nodes import Node
+from linform.expressions.nodes import Node
 from linform.linalg.blocks import Block, Panel
 from linform.linalg.twofold import Twofold
 

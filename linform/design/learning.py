@@ -12,17 +12,17 @@ from linform.data.source import Source
 from linform.data.table import Table
 from linform.design.census import Census
 from linform.design.centres import Centre, choose_centres
-from linform.design.compiler import Compiled, compile_formula
 from linform.design.design import Design, times_in
-from linform.design.namespace import Namespace
-from linform.design.nodes import Column
 from linform.design.observations import Observations, Reader
 from linform.design.reading import Reading
-from linform.design.states import learn_states
 from linform.design.structure import Structure
 from linform.design.survey import Sighting, response_variable, settle, sight
 from linform.design.variables import Variable
 from linform.errors import DataError, check_choice
+from linform.expressions.compiler import Compiled, compile_formula
+from linform.expressions.namespace import Namespace
+from linform.expressions.nodes import Column
+from linform.expressions.states import learn_states
 
 
 def observe(

@@ -12,9 +12,9 @@ from numbers import Real
 from typing import NamedTuple, TypeAlias
 
 from linform import limits
-from linform.design.functions import exponents
-from linform.design.nodes import Constant, Node, Pure
 from linform.design.variables import Variable
+from linform.expressions.functions import exponents
+from linform.expressions.nodes import Constant, Node, Pure
 
 #: Pairs of an atom's number and its exponent, in order of the atoms.
 Monomial: TypeAlias = tuple[tuple[int, int], ...]

@@ -10,11 +10,11 @@ import pandas as pd
 from linform.arrays import Floats, Indices, Mask
 from linform.data.columns import as_floats, encode, kind_of
 from linform.data.table import Table
-from linform.design.deferred import computed
-from linform.design.nodes import Node
-from linform.design.operands import numbers
-from linform.design.scope import Scope, States
 from linform.errors import DataError, counted, listing
+from linform.expressions.deferred import computed
+from linform.expressions.nodes import Node
+from linform.expressions.operands import numbers
+from linform.expressions.scope import Scope, States
 
 
 class Reading:

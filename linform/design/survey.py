@@ -10,13 +10,13 @@ import pandas as pd
 
 from linform.data.columns import as_numbers, kind_of
 from linform.data.diagnosis import look_alike_levels, unconverted_cell
-from linform.design.compiler import Factor
 from linform.design.contrasts import make_contrast
-from linform.design.deferred import Deferred
-from linform.design.nodes import Column
 from linform.design.reading import Reading
 from linform.design.variables import Variable
 from linform.errors import DataError, FormulaError, LinformWarning, listing
+from linform.expressions.compiler import Factor
+from linform.expressions.deferred import Deferred
+from linform.expressions.nodes import Column
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from linform.design.contrasts import Contrast
-from linform.design.nodes import Node
+from linform.expressions.nodes import Node
 
 
 @dataclass(frozen=True)

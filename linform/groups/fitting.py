@@ -24,8 +24,8 @@ from linform.groups.fits import GroupFits
 from linform.groups.keys import Keys, find_keys
 from linform.groups.members import Members
 from linform.groups.together import Solved, solve_together
-from linform.inference.covariance import checked_use_t, choose_sandwich, estimate_covariance
-from linform.inference.covariance_cluster import Clustered
+from linform.inference.covariance.choice import checked_use_t, choose_sandwich, estimate_covariance
+from linform.inference.covariance.cluster import Clustered
 from linform.inference.estimate import estimate_fit
 from linform.progress import track
 from linform.solvers import QR, Pinv, Solver, resolve

@@ -13,8 +13,8 @@ from linform.data.alignment import align
 from linform.data.source import PerRow, Source, added_name, side_by_side
 from linform.data.table import Table
 from linform.design.design import Design
-from linform.design.nodes import Foreign, varies
-from linform.design.scope import Outcome, Scope
+from linform.expressions.nodes import Foreign, varies
+from linform.expressions.scope import Outcome, Scope
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ import numpy as np
 from linform.arrays import Floats, Mask
 from linform.data.columns import as_floats, kind_of
 from linform.design.parts import TablePart
+from linform.inference.diagnostics.influence import RowInfluence
 from linform.inference.estimate import Estimate, Residuals
-from linform.inference.influence import RowInfluence
 from linform.inference.prediction import Intervals, means, residuals_of, rows_and_intervals
 from linform.inference.predictor import Predictor
 from linform.inference.uncertainty import NEGLIGIBLE, Covariance, critical_value

@@ -7,8 +7,8 @@ from scipy.linalg import solve_triangular
 
 from linform.arrays import Floats
 from linform.inference.estimate import Estimate
+from linform.inference.hypotheses.wald import wald_f
 from linform.inference.uncertainty import Covariance, f_p_value
-from linform.inference.wald import wald_f
 from linform.linalg.factorization import Factorization
 
 # Up to this size a full SVD is quicker than an iteration for the largest singular value.

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from linform.inference.checks import OK, PROBLEM
+from linform.inference.diagnostics.checks import OK, PROBLEM
 from linform.report.model import Cell, Grid, Notes
 from linform.report.numbers import p_value, significant
 from linform.report.report import Report

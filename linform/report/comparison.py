@@ -6,9 +6,14 @@ from importlib import import_module
 from math import isnan
 
 from linform.errors import listing
-from linform.inference.agreement import AGREEING_DIGITS, Agreement, Pair, measure_agreement
+from linform.inference.comparison.agreement import (
+    AGREEING_DIGITS,
+    Agreement,
+    Pair,
+    measure_agreement,
+)
+from linform.inference.comparison.reference import STATISTICS
 from linform.inference.estimate import Estimate
-from linform.inference.reference import STATISTICS
 from linform.inference.uncertainty import Covariance
 from linform.report.comparison_causes import LABELS, Cause, causes, judgement
 from linform.report.model import Facts, Grid, Notes, Row, Section

@@ -7,8 +7,8 @@ import numpy as np
 
 from linform.arrays import EPS
 from linform.errors import counted, listing
-from linform.inference.agreement import AGREEING_DIGITS, Agreement, Pair, is_exact
-from linform.inference.reference import STATISTICS
+from linform.inference.comparison.agreement import AGREEING_DIGITS, Agreement, Pair, is_exact
+from linform.inference.comparison.reference import STATISTICS
 
 LABELS = {
     "coef": "coefficients",

@@ -1,7 +1,7 @@
 """What a reader must be told about a fit, in the words that the summary and the table share."""
 
-from linform.design.nodes import Column, Learned, Node, Pure
-from linform.design.syntax import COMPARISONS
+from linform.expressions.nodes import Column, Learned, Node, Pure
+from linform.expressions.syntax import COMPARISONS
 from linform.inference.estimate import Estimate
 from linform.inference.uncertainty import Covariance
 

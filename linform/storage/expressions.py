@@ -8,14 +8,24 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 import pandas as pd
 
-from linform.design import known
-from linform.design.foreign import Member
-from linform.design.freezing import FrozenFunction, freeze
-from linform.design.functions import PURE
-from linform.design.nodes import Call, Column, Constant, Foreign, Learned, Node, Pure, varies, walk
-from linform.design.scope import States
-from linform.design.transforms import TRANSFORMS
 from linform.errors import LinformError
+from linform.expressions import known
+from linform.expressions.foreign import Member
+from linform.expressions.freezing import FrozenFunction, freeze
+from linform.expressions.functions import PURE
+from linform.expressions.nodes import (
+    Call,
+    Column,
+    Constant,
+    Foreign,
+    Learned,
+    Node,
+    Pure,
+    varies,
+    walk,
+)
+from linform.expressions.scope import States
+from linform.expressions.transforms import TRANSFORMS
 from linform.storage.values import read_value, write_value
 
 Functions: TypeAlias = Mapping[str, Callable[..., Any]]

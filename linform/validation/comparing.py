@@ -10,12 +10,12 @@ import pandas as pd
 from linform.data.opening import open_source
 from linform.design.census import Census
 from linform.design.learning import observe
-from linform.design.namespace import Namespace
 from linform.errors import (
     DataError,
     LinformError,
     warn,
 )
+from linform.expressions.namespace import Namespace
 from linform.inference.statistics import e_in
 from linform.progress import track
 from linform.solvers import QR, NormalEquations, Pinv, Solver, describe, resolve

@@ -12,11 +12,11 @@ from linform.arrays import Floats, Indices, Mask
 from linform.data.table import Table
 from linform.design.census import Census
 from linform.design.design import Design
-from linform.design.nodes import columns_of
 from linform.design.observations import Observations
 from linform.design.parts import TablePart
 from linform.design.reading import Reading
-from linform.design.scope import States
+from linform.expressions.nodes import columns_of
+from linform.expressions.scope import States
 from linform.solvers import Problem
 
 Choose = Callable[[TablePart], Indices]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import linform as lf
 from linform.design import filling
 from linform.design.learning import observe
-from linform.design.namespace import Namespace
+from linform.expressions.namespace import Namespace
 
 FACTORS = [
     "a",

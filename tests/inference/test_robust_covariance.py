@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import linform as lf
 from linform.design import filling
-from linform.inference import covariance_cluster
+from linform.inference.covariance import cluster as clustering
 from support.exact import fractions
 from support.survey import ExactPolynomial, both, errors_of, survey
 
@@ -166,7 +166,7 @@ def test_every_way_to_give_clusters():
 
 
 def test_clusters_in_batches(monkeypatch):
-    monkeypatch.setattr(covariance_cluster, "_BATCH_CELLS", 40)
+    monkeypatch.setattr(clustering, "_BATCH_CELLS", 40)
     frame = FRAME.assign(firm=np.arange(150) % 70)
     ours, theirs = both("y ~ a + x", frame, True, **options("two-way", frame))
     assert_allclose(ours.bse, theirs.bse, rtol=1e-10)

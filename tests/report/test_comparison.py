@@ -9,9 +9,9 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import linform as lf
-from linform.inference import reference
-from linform.inference.agreement import Pair, measure_agreement
-from linform.inference.evidence import weigh_against
+from linform.inference.comparison import reference
+from linform.inference.comparison.agreement import Pair, measure_agreement
+from linform.inference.comparison.evidence import weigh_against
 from support.exact import fractions
 from support.partitions import as_dask, cut
 

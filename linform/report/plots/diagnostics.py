@@ -11,8 +11,8 @@ import numpy as np
 from linform.arrays import Floats
 from linform.design.parts import TablePart
 from linform.errors import LinformError, counted
+from linform.inference.diagnostics.influence import RowInfluence
 from linform.inference.estimate import Estimate
-from linform.inference.influence import RowInfluence
 from linform.inference.leverage import whiten
 from linform.inference.sampling import sample_rows
 from linform.report.plots.canvas import GUIDE, four_axes, set_title

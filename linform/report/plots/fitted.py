@@ -10,9 +10,9 @@ import pandas as pd
 from linform.arrays import Floats, Indices
 from linform.data.columns import as_floats, kind_of
 from linform.errors import LinformError
-from linform.inference.curves import Curves
+from linform.inference.effects.curves import Curves
+from linform.inference.effects.settings import check_column
 from linform.inference.estimate import Estimate
-from linform.inference.settings import check_column
 from linform.inference.uncertainty import Covariance, check_alpha
 from linform.report.plots.canvas import (
     LEVELS,

@@ -1,0 +1,199 @@
+"""Builds the node for each call: checks its arguments, and gives it its canonical text."""
+
+import datetime
+from collections.abc import Callable, Mapping, Sequence
+from math import comb
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linform import limits
+from linform.errors import FormulaError, counted, listing
+from linform.expressions.freezing import freeze
+from linform.expressions.functions import PACKS, PURE, TAKES_SETTINGS
+from linform.expressions.nodes import Constant, Foreign, Learned, Node, Pure, surely_varies, varies
+from linform.expressions.transforms import TRANSFORMS, VARIADIC
+
+SYMBOLS = {
+    **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"},
+    **{"floor_divide": "//", "remainder": "%", "equal": "==", "not_equal": "!="},
+    **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
+    **{"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "negative": "-", "invert": "~"},
+}
+_RANKINGS = ("less", "less_equal", "greater", "greater_equal", "between")
+
+
+class NotFromData(FormulaError):
+    """A constant stands where a value per row is needed."""
+
+
+def literal(value: Any) -> Constant:
+    return Constant(repr(value), value)
+
+
+class Calls:
+    """The calls of one formula. Equal ones share a node."""
+
+    def __init__(self, callers_globals: Mapping[str, Any]) -> None:
+        self._globals = callers_globals
+        self._nodes: dict[str, Node] = {}
+        self._degrees: dict[Node, float] = {}
+
+    def own(self, name: str, args: Sequence[Node], options: Mapping[str, Node] = {}) -> Node:
+        """A call of one of linform's functions."""
+        if name == "poly":
+            return self._poly(list(args), dict(options))
+        if name in TRANSFORMS:
+            return self._learned(name, args, options)
+        ufunc = getattr(np, name, None)
+        if isinstance(ufunc, np.ufunc) and len(args) != ufunc.nin:
+            hint = " For another base, divide: log(x) / log(2)." if name == "log" else ""
+            raise FormulaError(f"{name} takes {counted(ufunc.nin, 'argument')}.{hint}")
+        if name in _RANKINGS and any(isinstance(getattr(a, "value", 0), str) for a in args[:3]):
+            args = [self._learned("ordered", [a], {}) if varies(a) else a for a in args]
+        if name not in PACKS:
+            for operand in args[:1] if name in TAKES_SETTINGS else (*args, *options.values()):
+                _check_operand(operand)
+        node = self._shared(Pure(_text(name, args, options), name, *self._frozen(args, options)))
+        self._check_degree(node, name, args)
+        return node
+
+    def foreign(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        args: Sequence[Node],
+        options: Mapping[str, Node] = {},
+        text: str | None = None,
+    ) -> Node:
+        """A call of any other function."""
+        owner = "your " if name in PURE or name in TRANSFORMS else ""
+        text = text or f"{owner}{name}({arguments_text(args, options)})"
+        return self._shared(Foreign(text, name, *self._frozen(args, options), function=function))
+
+    def selection(self, args: Sequence[Node], options: Mapping[str, Node]) -> Node | None:
+        """``np.select`` on written-out lists, as nested ``where``, which keeps gaps."""
+        if len(args) not in (2, 3) or set(options) - {"default"}:
+            return None
+        conditions, choices = map(_items, args[:2])
+        if not 0 < len(conditions) == len(choices) <= limits.NESTING:
+            return None
+        node = args[2] if args[2:] else options.get("default", literal(0))
+        for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+            node = self.own("where", [condition, choice, node])
+        return node
+
+    def frozen(self, value: Any) -> Any:
+        return freeze(value, self._globals)
+
+    def _frozen(
+        self, args: Sequence[Node], options: Mapping[str, Node]
+    ) -> tuple[tuple[Node, ...], dict[str, Node]]:
+        def frozen(node: Node) -> Node:
+            if isinstance(node, Constant) and not isinstance(node.value, int | float | str):
+                return Constant(node.text, self.frozen(node.value))
+            return node
+
+        return tuple(map(frozen, args)), {key: frozen(node) for key, node in options.items()}
+
+    def _shared(self, node: Node) -> Node:
+        return self._nodes.setdefault(node.text, node)
+
+    def _learned(self, name: str, args: Sequence[Node], options: Mapping[str, Node]) -> Node:
+        parameters = list(TRANSFORMS[name].parameters)
+        data = args if name in VARIADIC else args[:1]
+        settings = dict(zip(parameters, args[len(data) :], strict=False))
+        if (
+            not data
+            or len(args) > len(data) + len(parameters)
+            or not set(options) <= set(parameters) - set(settings)
+        ):
+            raise FormulaError(f"The call is {name}({listing(['x', *parameters], 10)}).")
+        settings |= options
+        settings = {key: settings[key] for key in parameters if key in settings}
+        for node in data:
+            if not varies(node):
+                raise NotFromData(node.text)
+        for key, node in settings.items():
+            if surely_varies(node):
+                raise FormulaError(f"In {name}(...), {key} is a setting: it cannot vary by row.")
+        text = _text(name, data, settings)
+        node = self._shared(Learned(text, name, *self._frozen(data, settings)))
+        if name in ("cr", "cc") and "constraints" in settings:
+            return self._learned("te", [node], {"constraints": settings["constraints"]})
+        return node
+
+    def _poly(self, args: list[Node], options: dict[str, Node]) -> Node:
+        if "degree" not in options and len(args) > 1 and isinstance(args[-1], Constant):
+            options["degree"] = args.pop()
+        degree = getattr(options.pop("degree", literal(1)), "value", None)
+        raw = getattr(options.pop("raw", literal(False)), "value", None)
+        if options or not args or not isinstance(raw, int):
+            raise FormulaError("The call is poly(x, 3) or poly(a, b, degree=3, raw=True).")
+        if not isinstance(degree, int | float) or degree not in range(1, limits.DEGREE + 1):
+            raise FormulaError(f"poly's degree must be a whole number from 1 to {limits.DEGREE}.")
+        settings = {"degree": literal(round(degree))}
+        if comb(len(args) + round(degree), len(args)) - 1 > limits.TERMS:
+            raise FormulaError(f"poly gives more than {limits.TERMS:,} terms. Lower its degree.")
+        for node in args:
+            if not varies(node):
+                raise NotFromData(node.text)
+        return (
+            self.own("raw_poly", args, settings) if raw else self._learned("poly", args, settings)
+        )
+
+    def _check_degree(self, node: Node, name: str, args: Sequence[Node]) -> None:
+        degrees = [0 if isinstance(arg, Constant) else self._degrees.get(arg, 1) for arg in args]
+        exponent = getattr(args[-1], "value", None) if name == "power" else None
+        if name == "multiply":
+            self._degrees[node] = sum(degrees)
+        elif name == "square" or isinstance(exponent, int | float):
+            self._degrees[node] = degrees[0] * (2 if exponent is None else exponent)
+        if self._degrees.get(node, 1) > limits.DEGREE:
+            raise FormulaError(
+                f"{node.text} has a degree above the limit of {limits.DEGREE}. For a flexible "
+                "curve, use a spline: bs(x, df=10)."
+            )
+
+
+def _items(node: Node) -> Sequence[Node]:
+    if isinstance(node, Constant) and isinstance(node.value, list | tuple):
+        return [literal(item) for item in node.value]
+    return node.args if isinstance(node, Pure) and node.name in PACKS else ()
+
+
+def _check_operand(node: Node) -> None:
+    if isinstance(node, Constant):
+        if not (pd.api.types.is_scalar(node.value) or isinstance(node.value, datetime.date)):
+            raise NotFromData(node.text)
+    elif isinstance(node, Pure) and node.name in PACKS:
+        raise FormulaError(f"{node.text} is a list, where one value per row is needed.")
+
+
+def arguments_text(args: Sequence[Node], options: Mapping[str, Node]) -> str:
+    return ", ".join([*(arg.text for arg in args), *(f"{k}={v.text}" for k, v in options.items())])
+
+
+def operand_text(node: Node) -> str:
+    """The text, in brackets if an operator beside it would change its meaning."""
+    if isinstance(node, Constant):
+        plain = isinstance(node.value, str) or not set(node.text) & {" ", "-"}
+    else:
+        plain = not (isinstance(node, Pure) and node.name in SYMBOLS)
+    return node.text if plain else f"({node.text})"
+
+
+def _text(name: str, args: Sequence[Node], options: Mapping[str, Node]) -> str:
+    if name in SYMBOLS:
+        operands = [operand_text(arg) for arg in args]
+        return f" {SYMBOLS[name]} ".join(operands) if args[1:] else SYMBOLS[name] + operands[0]
+    if "." in name:
+        rest = arguments_text(args[1:], options)
+        return f"{operand_text(args[0])}.{name}" + (f"({rest})" if rest else "")
+    if name == "ordered":
+        return f"({args[0].text} in order)"
+    if name == "raw_poly":
+        return f"poly({arguments_text(args, options)}, raw=True)"
+    inside = arguments_text(args, options)
+    return f"[{inside}]" if name == "list" else f"{name}({inside})"

@@ -1,0 +1,175 @@
+"""A formula and the data's column names to terms and nodes. No row is read."""
+
+import ast
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import pandas as pd
+
+from linform.data.source import Source
+from linform.errors import FormulaError
+from linform.expressions import known
+from linform.expressions.calls import NotFromData
+from linform.expressions.formula import Formula, parse
+from linform.expressions.functions import PACKS
+from linform.expressions.names import AbsentColumn, Names
+from linform.expressions.namespace import Namespace
+from linform.expressions.nodes import Constant, Node, Pure, columns_of, varies
+from linform.expressions.operands import plain_scalar
+from linform.expressions.syntax import parse_expression
+from linform.expressions.translator import Translator
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """One expression of a formula. For ``C(x, ...)``, ``node`` is x's and ``forced`` is True."""
+
+    code: str
+    node: Node
+    forced: bool = False
+    contrast: Any = None
+    levels: tuple[Any, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """``factors`` are those of the right side, by code. ``columns`` are read by either side."""
+
+    formula: Formula
+    response: Factor
+    factors: dict[str, Factor]
+    columns: list[str]
+
+
+def compile_formula(
+    text: str, source: Source, namespace: Namespace, reserved: Iterable[str] = ()
+) -> Compiled:
+    """Compile a formula. ``.`` leaves out the ``reserved`` columns and the response's."""
+    if not isinstance(text, str):
+        raise FormulaError(
+            f'The formula comes first, as text such as "y ~ x", not as {type(text).__name__}.'
+        )
+    reserved = tuple(reserved)
+    slot = _cache_slot(text, tuple(source.columns), reserved)
+    for compiled, found in slot:
+        if all(namespace.find(*lookup) is value for lookup, value in found.items()):
+            return compiled
+    names = Names(text, source, namespace)
+    try:
+        compiled = _Compiler(names).compile(reserved)
+    except FormulaError as error:
+        hints = [_quoting_hint(name) for name in names.unquoted()[:1]]
+        raise FormulaError("\n".join([str(error), *hints])) from None
+    _refuse_ambiguity(names)
+    if names.reusable:
+        slot[:] = [(compiled, names.found)]
+    return compiled
+
+
+@lru_cache(maxsize=64)
+def _cache_slot(*key: Any) -> list[tuple[Compiled, dict[tuple[str, bool], Any]]]:
+    return []
+
+
+def _quoting_hint(name: str) -> str:
+    return f'To use the column {name!r}, quote its name: `{name}` or Q("{name}").'
+
+
+def _refuse_ambiguity(names: Names) -> None:
+    for name in names.unquoted():
+        if re.search(r"[^\W\d].*[-+*/:.]|[-+*/:].*[^\W\d]", name) and not (
+            name.startswith("I(") or f"I({name})" in names.text
+        ):
+            raise FormulaError(
+                f"{name} is ambiguous: it is also the name of a column. {_quoting_hint(name)} "
+                "To mean the operator, change the spaces around it."
+            )
+
+
+class _Compiler:
+    def __init__(self, names: Names) -> None:
+        self.names = names
+        self.translator = Translator(names)
+
+    def compile(self, reserved: tuple[str, ...]) -> Compiled:
+        def others(response: str) -> list[str]:
+            node = self._explained(response).node
+            taken = {*columns_of(node), *reserved}
+            return [name for name in self.names.source.columns if name not in taken]
+
+        formula = parse(self.names.text, others)
+        used = dict.fromkeys(code for term in formula.terms for code in term)
+        factors = {}
+        # A removed term is compiled too, or a misspelling would leave the real one in.
+        for code in formula.spans:
+            if code in used or code == formula.response or code not in self.names.columns:
+                try:
+                    factors[code] = self._explained(code)
+                except FormulaError as error:
+                    formula.refuse(str(error), code)
+        response, right = factors[formula.response], {code: factors[code] for code in used}
+        columns = columns_of(response.node, *(factor.node for factor in right.values()))
+        return Compiled(formula, response, right, columns)
+
+    def _explained(self, code: str) -> Factor:
+        names = self.names
+        if code.isidentifier() and (column := names.exact_column(code)):
+            return Factor(code, column)
+        names.borrowed.clear()
+        try:
+            factor = self._factor(code, parse_expression(code, names.columns))
+            if not varies(factor.node) or (
+                isinstance(factor.node, Pure) and factor.node.name in PACKS
+            ):
+                if columns_of(factor.node):
+                    raise FormulaError(f"{code} does not give one value per row.")
+                raise NotFromData(code)
+        except AbsentColumn as error:
+            raise FormulaError(names.absent(str(error))) from None
+        except NotFromData as error:
+            raise FormulaError(names.not_from_data(str(error))) from None
+        except RecursionError:
+            raise FormulaError("The expression is nested too deeply.") from None
+        return factor
+
+    def _factor(self, code: str, tree: ast.expr) -> Factor:
+        match tree:
+            case ast.Call(args=[first, *_]) if (name := self._own_name(tree)) in ("C", "I"):
+                if name == "C":
+                    return self._categorical(self._factor(code, first), tree)
+                if len(tree.args) == 1 and not tree.keywords:
+                    return self._factor(code, first)
+        return Factor(code, self.translator.node(tree))
+
+    def _own_name(self, tree: ast.Call) -> str | None:
+        if isinstance(tree.func, ast.Name):
+            return known.own_name(self.names.find(tree.func.id, called=True))
+        if isinstance(tree.func, ast.Attribute) and tree.func.attr in ("C", "I"):
+            return known.own_name(getattr(self.translator.node(tree.func), "value", None))
+        return None
+
+    def _categorical(self, inner: Factor, tree: ast.Call) -> Factor:
+        given = dict(zip(("contrast", "levels"), tree.args[1:], strict=False))
+        given |= {str(keyword.arg): keyword.value for keyword in tree.keywords}
+        if len(given) != len(tree.args) + len(tree.keywords) - 1 or given.keys() - _C_SETTINGS:
+            raise FormulaError("The call is C(x, contrast, levels).")
+        settings = {key: self._setting(key, value) for key, value in given.items()}
+        if (levels := settings.get("levels")) is not None:
+            if not pd.api.types.is_list_like(levels) or isinstance(levels, set | frozenset):
+                raise FormulaError("C's levels must be a list, in the order wanted.")
+            settings["levels"] = tuple(map(plain_scalar, levels))
+        return replace(inner, forced=True, **{k: v for k, v in settings.items() if v is not None})
+
+    def _setting(self, key: str, tree: ast.expr) -> Any:
+        # In C(arm, Treatment), a column named Treatment is not what is meant.
+        is_class = isinstance(tree, ast.Name) and known.is_contrast(self.names.find(tree.id, True))
+        node = self.translator.function(tree) if is_class else self.translator.node(tree)
+        if not isinstance(node, Constant):
+            raise FormulaError(f"C's {key} cannot come from a column. Work it out beforehand.")
+        return self.translator.calls.frozen(node.value)
+
+
+_C_SETTINGS = {"contrast", "levels"}

@@ -1,0 +1,172 @@
+"""The fixed list of pure functions: each works row by row and keeps a missing value missing.
+
+A saved fit can call these and nothing else. They take arrays, Series, ``Deferred`` columns and
+scalars.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import lru_cache, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Floats
+from linform.data.columns import normalize
+from linform.errors import FormulaError
+from linform.expressions.deferred import Deferred, computed
+from linform.expressions.operands import (
+    as_series,
+    gaps_of,
+    is_column,
+    numbers,
+    series,
+    widened,
+    with_gaps,
+)
+from linform.expressions.operators import (
+    arithmetic,
+    bitwise,
+    comparison,
+    logical,
+    sum_or_difference,
+    where,
+)
+
+
+def _on_series(
+    method: Callable[..., Any], keeps_gaps: bool, first: Any, *args: Any, **kw: Any
+) -> Any:
+    """Let pandas do it. Unless the method is about missing values, they stay missing."""
+    column = widened(series(first))
+    options = dict(zip(kw, as_series((*kw.values(),)), strict=True))
+    result = method(column, *as_series(args), **options)
+    return with_gaps(result, gaps_of(column)) if keeps_gaps else normalize(series(result))
+
+
+def _astype(column: pd.Series, dtype: Any) -> pd.Series:
+    """Missing values pass through a cast that would fail on them."""
+    if dtype not in ("int", "float", "str", "bool", "category", "object", *_NUMBER_TYPES):
+        raise FormulaError(f"astype({dtype!r}) is not supported: convert the column beforehand.")
+    cast = column.dropna().astype(dtype)
+    nullable = {"b": "boolean", "i": "Int64", "u": "Int64"}.get(cast.dtype.kind, cast.dtype)
+    return cast.astype(nullable).reindex(column.index)
+
+
+_NUMBER_TYPES = [
+    *(f"{kind}{bits}" for kind in ("int", "uint", "Int", "UInt") for bits in (8, 16, 32, 64)),
+    *("float32", "float64", "Float32", "Float64", "string", "boolean"),
+]
+
+
+def _fillna(column: pd.Series, value: Any) -> pd.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype) and not is_column(value):
+        return column.cat.set_categories(column.cat.categories.union([value], sort=False)).fillna(
+            value
+        )
+    return (column if isinstance(column.dtype, np.dtype) else column.astype(object)).where(
+        column.notna(), value
+    )
+
+
+def _accessor(accessor: str, name: str, column: pd.Series, *args: Any, **options: Any) -> Any:
+    found = getattr(getattr(column, accessor), _RENAMED.get(name, name))
+    return found(*args, **options) if callable(found) else found
+
+
+def _method(name: str, column: pd.Series, *args: Any, **options: Any) -> Any:
+    return getattr(column, name)(*args, **options)
+
+
+@lru_cache(maxsize=32)
+def exponents(n_variables: int, degree: int) -> list[tuple[int, ...]]:
+    """Those of every monomial up to a degree, in R's order: the first variable varies fastest."""
+    found: list[tuple[int, ...]] = [()]
+    for _ in range(n_variables):
+        pairs = product(range(degree + 1), found)
+        found = [(*powers, last) for last, powers in pairs if sum(powers) + last <= degree]
+    return found[1:]
+
+
+def _monomials(degree: int, *variables: Floats) -> Floats:
+    powers = np.array(exponents(len(variables), degree))
+    monomials: Floats = np.prod(np.column_stack(variables)[:, None, :] ** powers, axis=2)
+    return monomials
+
+
+def _pure_functions() -> dict[str, Callable[..., Any]]:
+    table: dict[str, Callable[..., Any]] = {
+        ufunc.__name__: partial(arithmetic, ufunc)
+        for ufunc in vars(np).values()
+        if isinstance(ufunc, np.ufunc)
+        and not ufunc.signature
+        and "d" * ufunc.nin + "->d" in ufunc.types
+    }
+    for ufunc in (np.add, np.subtract):
+        table[ufunc.__name__] = partial(sum_or_difference, ufunc)
+    for name, compare in COMPARISONS.items():
+        table[name] = partial(comparison, compare)
+    for name, combine in {"and": operator.and_, "or": operator.or_, "xor": operator.xor}.items():
+        table[f"logical_{name}"] = partial(logical, combine)
+        table[f"bitwise_{name}"] = partial(bitwise, combine)
+    table |= {
+        "logical_not": partial(logical, operator.invert),
+        "invert": partial(bitwise, operator.invert),
+        "where": where,
+        "raw_poly": lambda *args, degree: arithmetic(partial(_monomials, degree), *args),
+        "column": lambda x, index: Deferred(lambda block: block[:, index], (x,)),
+        "values": lambda x: x,
+        "list": lambda *items: list(items),
+        "tuple": lambda *items: items,
+        "isfinite": lambda x: np.isfinite(computed(numbers(x))),
+        "nan_to_num": lambda x, **options: arithmetic(partial(np.nan_to_num, **options), x),
+        "fillna": partial(_on_series, _fillna, False),
+        "astype": partial(_on_series, _astype, True),
+        "notin": partial(_on_series, lambda column, values: ~column.isin(values), True),
+        "cut": partial(_on_series, pd.cut, True),
+        "digitize": partial(_on_series, np.digitize, True),
+        "interp": partial(_on_series, np.interp, True),
+    }
+    for name in ("isna", "notna", "replace", "map"):
+        table[name] = partial(_on_series, partial(_method, name), False)
+    for name in ("isin", "between", "clip", "round"):
+        table[name] = partial(_on_series, partial(_method, name), True)
+    for accessor, names in _ACCESSORS.items():
+        for name in names.split():
+            table[f"{accessor}.{name}"] = partial(
+                _on_series, partial(_accessor, accessor, name), True
+            )
+    return table
+
+
+COMPARISONS = {
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+}
+_RENAMED = {"dayofweek": "day_of_week", "weekday": "day_of_week", "dayofyear": "day_of_year"}
+_ACCESSORS = {
+    "dt": "year quarter month day hour minute second dayofweek day_of_week weekday dayofyear "
+    "day_of_year days total_seconds day_name month_name",
+    "str": "lower upper title strip len get slice startswith endswith contains",
+}
+PURE = _pure_functions()
+
+#: The functions that gather their arguments, for another call to take apart.
+PACKS = frozenset({"list", "tuple"})
+#: The functions for which 3 is not the same as 3.0, or 2**53 + 1 as 2**53.
+NEEDS_INTEGERS = frozenset(
+    {"astype", "isin", "notin", "map", "replace", "equal", "not_equal", "bitwise_and", "bitwise_or"}
+)
+#: The functions that can make a value missing, such as one that falls in no bin.
+LEAVES_GAPS = frozenset({"cut", "map", "replace"})
+#: The functions whose later arguments are settings, such as a list of bins, and not operands.
+TAKES_SETTINGS = frozenset(
+    {"cut", "digitize", "interp", "isin", "notin", "map", "replace", "astype", "column"}
+    | {name for name in PURE if "." in name}
+)

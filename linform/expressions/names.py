@@ -1,0 +1,133 @@
+"""What each name in a formula stands for, and the refusals when it stands for nothing."""
+
+import re
+from types import ModuleType
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+
+from linform.data.diagnosis import why_absent
+from linform.data.source import Source
+from linform.errors import FormulaError
+from linform.expressions import known
+from linform.expressions.formula import outside_quotes, quote
+from linform.expressions.namespace import ABSENT, Namespace
+from linform.expressions.nodes import Column
+
+
+class AbsentColumn(FormulaError):
+    """Holds the name of a column that the data lacks."""
+
+
+class Names:
+    """Looks names up for one formula.
+
+    Attributes
+    ----------
+    found
+        Every look-up outside the data, with its result.
+    reusable
+        Whether the same look-ups would give the same compiled formula another time.
+    borrowed
+        The caller's variables in the current factor. Any may be meant as a column.
+    """
+
+    def __init__(self, text: str, source: Source, namespace: Namespace) -> None:
+        self.text = text
+        self.source = source
+        self.namespace = namespace
+        self.columns = set(source.columns)
+        self.found: dict[tuple[str, bool], Any] = {}
+        self.reusable = True
+        self.borrowed: dict[str, Any] = {}
+
+    def column(self, name: str) -> Column | None:
+        return self.exact_column(name) or self._equivalent(name)
+
+    def exact_column(self, name: str) -> Column | None:
+        if name not in self.columns:
+            return None
+        if name == "Intercept":
+            raise FormulaError(
+                "A column named 'Intercept' would be confused with the intercept. Rename it, or "
+                "leave it out: the intercept is added by default."
+            )
+        return Column(quote(name), name)
+
+    def quoted(self, name: Any) -> Column:
+        if not isinstance(name, str | int):
+            raise FormulaError('Q takes the name of a column, in quotes: Q("odd name").')
+        if column := self.column(str(name)):
+            return column
+        raise AbsentColumn(str(name))
+
+    def find(self, name: str, called: bool = False) -> Any:
+        value = self.found[name, called] = self.namespace.find(name, called)
+        return value
+
+    def value(self, name: str) -> Any:
+        value = self.find(name)
+        if value is ABSENT:
+            raise AbsentColumn(name)
+        if not isinstance(value, ModuleType):
+            self.borrowed[name] = value
+        self.reusable &= _is_fixed(value)
+        return value
+
+    def function(self, name: str) -> Any:
+        function = self.find(name, called=True)
+        if function is ABSENT:
+            remedy = f"Write np.{name}" if name in vars(np) else "Define or import it first"
+            remedy = _FROM_R.get(name, remedy)
+            raise FormulaError(f"There is no function {name!r}. {remedy}.")
+        self.reusable &= _is_fixed(function)
+        return function
+
+    def absent(self, name: str) -> str:
+        if any(name in re.split(r"\W+", odd) for odd in self.unquoted()):
+            return f"The data has no column {name!r}."
+        return f"The data has no column {name!r}. {why_absent(name, self.source.peek())}"
+
+    def not_from_data(self, text: str) -> str:
+        """Why a constant cannot stand for a value per row."""
+        message = f"{text} is not computed from the data's columns, as a value per row must be."
+        suspects = sorted(self.borrowed, key=lambda n: pd.api.types.is_scalar(self.borrowed[n]))
+        if not suspects:
+            return message
+        name = suspects[0]
+        if isinstance(self.borrowed[name], pd.DataFrame):
+            return f"{message} Name the column alone, without {name!r}."
+        if callable(self.borrowed[name]):
+            return self.absent(name)
+        return (
+            f"{self.absent(name)} Your variable {name!r} cannot stand in: a value per row comes "
+            f"only from the data. To use it, pass data.assign({name}={name})."
+        )
+
+    def unquoted(self) -> list[str]:
+        """The columns with odd names that stand bare in the formula, longest first."""
+        odd = [name for name in self.columns if not name.isidentifier() and name in self.text]
+        bare = outside_quotes(self.text) if odd else ""
+        found = (
+            name
+            for name in odd
+            if name.strip() == name not in ("", "0", "1", ".")
+            and re.search(rf"(?<![\w.]){re.escape(name)}(?!\w)", bare)
+        )
+        return sorted(found, key=lambda name: (-len(name), name))
+
+    def _equivalent(self, name: str) -> Column | None:
+        """The one column whose name is the same text in another Unicode form."""
+        if name.isascii():
+            return None
+        same = [c for c in self.columns if normalize("NFKC", c) == normalize("NFKC", name)]
+        return self.exact_column(same[0]) if len(same) == 1 else None
+
+
+_FROM_R = {"factor": "For a category, write C(x)", "ns": "For a natural spline, write cr(x, df=4)"}
+
+
+def _is_fixed(value: Any) -> bool:
+    return value is np or bool(known.own_name(value)) or known.is_contrast(value)

@@ -1,0 +1,142 @@
+"""Arithmetic in float64, comparisons and logic, under which a missing value stays missing."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Floats
+from linform.data.columns import as_floats, as_numbers, kind_of, normalize
+from linform.errors import FormulaError
+from linform.expressions.deferred import Deferred, computed
+from linform.expressions.operands import (
+    as_series,
+    gaps_of,
+    is_column,
+    numbers,
+    series,
+    widened,
+    with_gaps,
+)
+
+_EXACT_FLOATS = 2.0**53
+
+
+def arithmetic(function: Callable[..., Floats], *args: Any) -> Any:
+    in_floats = partial(_in_floats, function)
+    if any(map(is_column, args)):
+        return Deferred(in_floats, tuple(map(numbers, args)))
+    return in_floats(*map(numbers, args))[()]
+
+
+def _in_floats(function: Callable[..., Floats], *args: Any) -> Floats:
+    arrays = [np.asarray(arg, np.float64) for arg in args]
+    if any(array.ndim > 1 for array in arrays):
+        arrays = [array[:, None] if array.ndim == 1 else array for array in arrays]
+    return function(*arrays)
+
+
+def sum_or_difference(ufunc: np.ufunc, left: Any, right: Any) -> Any:
+    """Dates stay dates, and text joins."""
+    kinds = {kind_of(left), kind_of(right)}
+    if kinds == {"label"} and ufunc is np.add and _are_words(left, right):
+        left, right = (x.astype("string") if is_column(x) else x for x in (left, right))
+    elif not kinds <= {"date", "duration"}:
+        return arithmetic(ufunc, left, right)
+    result = _INTEGER_OPERATORS[ufunc.__name__](*as_series((left, right)))
+    return normalize(result) if is_column(result) else result
+
+
+def _are_words(*operands: Any) -> bool:
+    """Adding two columns of unconverted numbers would join their digits."""
+
+    def holds_words(column: pd.Series) -> bool:
+        cells = column.dropna().head(100).astype(str)
+        return bool(2 * pd.to_numeric(cells, errors="coerce").notna().sum() <= len(cells))
+
+    return any(isinstance(x, str) or (is_column(x) and holds_words(x)) for x in operands)
+
+
+_INTEGER_OPERATORS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "power": operator.pow,
+    "negative": operator.neg,
+    "absolute": operator.abs,
+    **{ufunc.__name__: ufunc for ufunc in (np.maximum, np.minimum, np.sign, np.square)},
+}
+
+
+def keep_integers(name: str, args: list[Any], result: Any) -> Any:
+    """Redo integer arithmetic exactly, for a result that labels rows."""
+    integers = all(
+        arg.dtype.kind in "iub" if hasattr(arg, "dtype") else isinstance(arg, int) for arg in args
+    )
+    if name not in _INTEGER_OPERATORS or not integers or not is_column(result):
+        return result
+    floats = computed(result)
+    gaps = gaps_of(*args)
+    if floats.ndim > 1 or (floats[~gaps] % 1 != 0).any():
+        return floats
+    if not any((np.abs(as_floats(value)) >= _EXACT_FLOATS).any() for value in (floats, *args)):
+        return with_gaps(np.where(gaps, 0, floats).astype(np.int64), gaps)
+    exact = [a.astype(object).where(~gaps, 1) if is_column(a) else a for a in as_series((*args,))]
+    return normalize(_INTEGER_OPERATORS[name](*exact).mask(gaps, None))
+
+
+def comparison(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    left, right = computed(left), computed(right)
+    kinds = {kind_of(left), kind_of(right)}
+    if kinds & {"number", "boolean"} and not kinds <= {"number", "boolean"}:
+        # Unconverted text would never equal a number, and say nothing.
+        left, right = as_numbers(left), as_numbers(right)
+    if isinstance(left, pd.Series) or isinstance(right, pd.Series):
+        left, right = as_series((left, right))
+        if all(isinstance(getattr(x, "dtype", None), pd.CategoricalDtype) for x in (left, right)):
+            left, right = (
+                x if left.dtype == right.dtype else x.astype(object) for x in (left, right)
+            )
+    result = compare(left, right)
+    return with_gaps(result, gaps_of(left, right)) if is_column(result) else result
+
+
+def logical(combine: Callable[..., Any], *args: Any) -> Any:
+    """Three-valued: False & missing is False."""
+    truths = [_truth(arg) for arg in args]
+    if all(isinstance(truth, np.ndarray) for truth in truths):
+        return combine(*truths)
+    return normalize(combine(*as_series((*truths,))))
+
+
+def _truth(value: Any) -> Any:
+    return value if kind_of(value) == "boolean" else comparison(operator.ne, numbers(value), 0)
+
+
+def bitwise(combine: Callable[..., Any], *args: Any) -> Any:
+    if all(kind_of(arg) == "boolean" for arg in args):
+        return logical(combine, *args)
+    if combine is operator.xor:
+        raise FormulaError("'^' is Python's exclusive or. For a power, write I(x**2).")
+    if combine is operator.invert:
+        raise FormulaError("'~' negates only booleans. Compare first: I(x == 0).")
+    return normalize(combine(*as_series(args)))
+
+
+def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    if not is_column(condition):
+        return chosen if condition else otherwise
+    truth = as_floats(_truth(condition))
+    branches = [computed(branch) for branch in (chosen, otherwise)]
+    kinds = {kind_of(branch) for branch in branches}
+    if kinds <= {"number", "boolean"} and not any(isinstance(b, pd.Series) for b in branches):
+        wide = [widened(series(b)).to_numpy() if np.ndim(b) == 1 else b for b in branches]
+        return with_gaps(np.where(truth == 1, *wide), np.isnan(truth))
+    objects = [series(b).to_numpy(object) if is_column(b) else b for b in branches]
+    picked = np.where(truth == 1, *(np.asarray(branch, object) for branch in objects))
+    return with_gaps(pd.Series(picked, dtype=object), np.isnan(truth))

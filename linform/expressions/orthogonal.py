@@ -1,0 +1,124 @@
+"""Orthogonal polynomials with the values of R's ``poly``, learnt in one mergeable pass.
+
+Polynomials up to degree d depend on the data only through its first 2d moments. Gauss
+quadrature keeps those in d + 1 weighted points, without the cancellation of raw moments.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linform.arrays import Floats
+from linform.expressions.functions import exponents
+
+_CHUNK = 2**14
+
+
+@dataclass(frozen=True)
+class _Measure:
+    """Weighted points, measured from ``origin``."""
+
+    origin: float
+    points: Floats
+    weights: Floats
+
+    def lanczos(self, size: int) -> tuple[Floats, Floats]:
+        """The three-term recurrence. It is shorter if there are too few distinct points."""
+        basis = np.empty((size, len(self.points)))
+        basis[0] = np.sqrt(self.weights / self.weights.sum())
+        alphas: list[float] = []
+        betas: list[float] = []
+        for step in range(size):
+            vector = self.points * basis[step]
+            alphas.append(vector @ basis[step])
+            before = float(np.linalg.norm(vector))
+            for _ in range(2):
+                vector -= (basis[: step + 1] @ vector) @ basis[: step + 1]
+            norm = float(np.linalg.norm(vector))
+            if step + 1 == size or norm <= 1e-11 * max(before, *betas, 0):
+                break
+            betas.append(norm)
+            basis[step + 1] = vector / norm
+        return np.array(alphas), np.array(betas)
+
+    def compressed(self, size: int) -> "_Measure":
+        if len(self.points) <= size:
+            return self
+        alphas, betas = self.lanczos(size)
+        points, vectors = np.linalg.eigh(np.diag(alphas) + np.diag(betas, -1))
+        return _Measure(self.origin, points, self.weights.sum() * vectors[0] ** 2)
+
+
+def _joined(measures: Iterable[_Measure], size: int) -> _Measure:
+    parts = [measure for measure in measures if len(measure.points)]
+    if not parts:
+        return _Measure(0.0, np.empty(0), np.empty(0))
+    origin = parts[0].origin
+    points = np.concatenate([part.points + (part.origin - origin) for part in parts])
+    weights = np.concatenate([part.weights for part in parts])
+    return _Measure(origin, points, weights).compressed(size)
+
+
+@dataclass(frozen=True)
+class Measures:
+    """One summary for each variable of a ``poly`` call."""
+
+    degree: int
+    measures: tuple[_Measure, ...]
+
+    @classmethod
+    def of(cls, variables: Iterable[Floats], degree: int) -> "Measures":
+        def measure(x: Floats) -> _Measure:
+            if x.ndim > 1:
+                raise ValueError("each variable must be a single column")
+            chunks = (x[start : start + _CHUNK] for start in range(0, len(x), _CHUNK))
+            parts = (_Measure(c[0], c - c[0], np.ones(len(c))) for c in chunks)
+            return _joined((part.compressed(degree + 1) for part in parts), degree + 1)
+
+        return cls(degree, tuple(map(measure, variables)))
+
+    def __add__(self, other: "Measures") -> "Measures":
+        pairs = zip(self.measures, other.measures, strict=True)
+        return Measures(self.degree, tuple(_joined(pair, self.degree + 1) for pair in pairs))
+
+    def recurrences(self) -> dict[str, Any]:
+        variables = []
+        for measure in self.measures:
+            alphas = betas = np.empty(0)
+            if len(measure.points):
+                alphas, betas = measure.lanczos(self.degree + 1)
+            if len(betas) < self.degree:
+                raise ValueError(
+                    f"degree {self.degree} needs more than {self.degree} distinct values, and "
+                    f"there are {len(alphas)}"
+                )
+            count = round(measure.weights.sum())
+            variables.append(
+                {"origin": measure.origin, "count": count, "alphas": alphas, "betas": betas}
+            )
+        return {"degree": self.degree, "variables": variables}
+
+
+def evaluate(state: Mapping[str, Any], *variables: Floats) -> Floats:
+    """One column per polynomial. With several variables, their products up to the degree."""
+    tables = [_polynomials(x, **s) for x, s in zip(variables, state["variables"], strict=True)]
+    powers = np.array(exponents(len(tables), state["degree"]))
+    columns: Floats = tables[0][powers[:, 0]]
+    for table, power in zip(tables[1:], powers.T[1:], strict=True):
+        columns *= table[power]
+    return columns.T
+
+
+def _polynomials(x: Floats, origin: float, count: int, alphas: Floats, betas: Floats) -> Floats:
+    x = x.astype(np.float64, copy=False) - origin
+    table = np.empty((len(betas) + 1, len(x)))
+    table[0] = count**-0.5
+    for k, beta in enumerate(betas):
+        np.multiply(x - alphas[k], table[k], out=table[k + 1])
+        if k:
+            table[k + 1] -= betas[k - 1] * table[k - 1]
+        table[k + 1] /= beta
+    table[0] = 1
+    return table

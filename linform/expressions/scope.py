@@ -1,0 +1,251 @@
+"""Evaluates nodes on the rows of one table, under states that were learnt before."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import date
+from functools import reduce
+from operator import or_
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Mask
+from linform.data.columns import Values, as_floats, missing_mask
+from linform.data.table import Table
+from linform.errors import FormulaError
+from linform.expressions import foreign
+from linform.expressions.deferred import Deferred, failure
+from linform.expressions.functions import LEAVES_GAPS, NEEDS_INTEGERS, PACKS, PURE
+from linform.expressions.nodes import Call, Column, Constant, Foreign, Learned, Node, Pure, varies
+from linform.expressions.operands import plain_scalar
+from linform.expressions.operators import keep_integers
+from linform.expressions.transforms import STATISTICS, TRANSFORMS
+
+Texts: TypeAlias = tuple[str, ...]
+
+
+class States:
+    """What the training rows fixed.
+
+    ``values`` holds, by the text of each node, a transform's state, or a foreign call's result
+    where that is not a value per row. ``row_bound`` may be given as a function that finds it, so
+    that a fit which never meets new rows does not pay for the search.
+    """
+
+    def __init__(self, values: dict[str, Any], row_bound: Texts | Callable[[], Texts] = ()) -> None:
+        self.values = values
+        self._row_bound = row_bound
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return States, (self.values, self.row_bound)
+
+    @property
+    def row_bound(self) -> Texts:
+        """The calls whose value in a row depends on the other rows."""
+        found = self._row_bound
+        self._row_bound = found = found() if callable(found) else found
+        return found
+
+    def live(self, nodes: Iterable[Node]) -> Iterator[Node]:
+        """The nodes that evaluation reaches: those under a frozen result have done their work."""
+        for node in nodes:
+            if isinstance(node, Call) and (
+                node.text not in self.values or varies(node, self.values)
+            ):
+                yield from self.live(node.args if isinstance(node, Learned) else node.children)
+            yield node
+
+    def require_portable(self, nodes: Iterable[Node]) -> None:
+        """Refuse to evaluate these nodes on rows other than the fitted ones."""
+        reached = (node.text for node in self.live(nodes))
+        if self.row_bound and (text := next((t for t in reached if t in self.row_bound), None)):
+            raise FormulaError(
+                f"{text} depends on the other rows, so new rows would not get the "
+                "values that the fit used. Add it to the data as a column, and fit on that."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """A foreign call's result as it came, and as a value per row if it is one."""
+
+    result: Any
+    rows: Values | None
+    met_invalid: bool
+
+
+class Scope:
+    """The values of nodes on one table. Each is worked out once."""
+
+    def __init__(self, table: Table, states: States) -> None:
+        self.table = table
+        self.states = states
+        self._values: dict[tuple[str, bool], Any] = {}
+        self._causes: dict[str, dict[str, Mask]] = {}
+
+    def value(self, node: Node, exact: bool = False) -> Any:
+        """A ``Deferred``, an array or a Series. With ``exact``, integers stay integers."""
+        if isinstance(node, Column):
+            return self.table.values(node.name)
+        if isinstance(node, Constant):
+            return node.value
+        key = node.text, exact
+        if key not in self._values:
+            try:
+                with np.errstate(all="ignore"):
+                    value = self._evaluate(node, exact)
+            except Exception as error:
+                if not self._lacks_values(node):
+                    raise failure(node.text, error) from error.__cause__
+                value = np.full(len(self.table), np.nan)
+            if isinstance(value, Deferred):
+                value = Deferred(value.function, value.args, node.text)
+            self._values[key] = value
+        return self._values[key]
+
+    def missing(self, node: Node) -> Mask | None:
+        """The rows whose value is missing because a source value is. Other NaN is not missing."""
+        if isinstance(node, Column):
+            return self.table.missing(node.name)
+        masks = self._gaps(node).values()
+        return reduce(or_, masks) if masks else None
+
+    def causes(self, node: Node) -> Iterator[tuple[str, Mask]]:
+        """The missing rows, by the column (or the call) that is responsible."""
+        return iter(self._gaps(node).items())
+
+    def setting(self, node: Node) -> Any:
+        """The value of an argument, in a form that is never mistaken for a column."""
+        value = self.value(node)
+        if varies(node, self.states.values):
+            return value
+        if isinstance(value, np.ndarray) or (
+            isinstance(value, pd.Index) and value.dtype.kind != "O"
+        ):
+            return value.tolist()
+        return plain_scalar(value)
+
+    def arguments(self, node: Foreign) -> dict[int | str, Any]:
+        """What a foreign call is given, by place or by name."""
+        return {key: self._argument(child) for key, child in node.keyed_children.items()}
+
+    def outcome(self, node: Foreign) -> Outcome:
+        # Kept with the table, so that the call is made once however many passes there are.
+        if node not in self.table.memo:
+            arguments, signals = self.arguments(node), []
+            try:
+                with np.errstate(all="ignore", invalid="call", call=lambda *_: signals.append(1)):
+                    result = foreign.apply(node.function, arguments)
+                rows = foreign.as_rows(result, self.table.index)
+            except Exception as error:
+                if not self._lacks_values(node):
+                    raise failure(node.text, error) from error
+                result = rows = np.full(len(self.table), np.nan)
+            self.table.memo[node] = Outcome(result, rows, bool(signals))
+        outcome: Outcome = self.table.memo[node]
+        return outcome
+
+    def _lacks_values(self, node: Node) -> bool:
+        """Whether an input has no value in any row. It then has no dtype to compute with."""
+        if not varies(node, self.states.values):
+            return False
+        names = (part.name for part in self.states.live([node]) if isinstance(part, Column))
+        masks = map(self.table.missing, names)
+        return not len(self.table) or any(mask is not None and mask.all() for mask in masks)
+
+    def _evaluate(self, node: Node, exact: bool) -> Any:
+        if isinstance(node, Learned):
+            state = self.states.values[node.text]
+            if node.name in STATISTICS:
+                return state
+            return TRANSFORMS[node.name].apply(state, *map(self.value, node.args))
+        if isinstance(node, Foreign):
+            return self._foreign(node)
+        assert isinstance(node, Pure)
+        exact_args = exact or node.name in NEEDS_INTEGERS
+        args = [self._operand(node, child, exact_args) for child in node.args]
+        options = {key: self._operand(node, child, False) for key, child in node.options.items()}
+        result = PURE[node.name](*args, **options)
+        return keep_integers(node.name, args, result) if exact else result
+
+    def _operand(self, parent: Pure, node: Node, exact: bool) -> Any:
+        if varies(node, self.states.values):
+            return self.value(node, exact)
+        value = self.setting(node)
+        if isinstance(value, pd.Series):
+            return value.to_dict() if parent.name in ("map", "replace") else value.tolist()
+        # Columns of dates are held as timestamps, which pandas does not compare with dates.
+        return pd.Timestamp(value) if type(value) is date else value
+
+    def _foreign(self, node: Foreign) -> Any:
+        if node.text in self.states.values:
+            return self.states.values[node.text]
+        outcome = self.outcome(node)
+        if outcome.rows is not None:
+            return outcome.rows
+        if len(self.table) == 1 and np.isscalar(outcome.result):
+            return foreign.as_rows([outcome.result], self.table.index)
+        raise ValueError("it does not give one value for each of these rows")
+
+    def _argument(self, node: Node) -> Any:
+        if isinstance(node, Pure) and node.name in PACKS:
+            return PURE[node.name](*map(self._argument, node.args))
+        if not varies(node, self.states.values):
+            return self.value(node)
+        if isinstance(node, Foreign):
+            return self.outcome(node).result
+        name = node.name if isinstance(node, Column) else node.text
+        column = foreign.as_argument(self.value(node, exact=True), self.table.index, name)
+        return np.asarray(column) if isinstance(node, Pure) and node.name == "values" else column
+
+    def _gaps(self, node: Node) -> dict[str, Mask]:
+        if isinstance(node, Column):
+            mask = self.table.missing(node.name)
+            return {} if mask is None else {node.name: mask}
+        if not isinstance(node, Call) or not varies(node, self.states.values):
+            return {}
+        if node.text not in self._causes:
+            self._causes[node.text] = self._call_gaps(node)
+        return self._causes[node.text]
+
+    def _call_gaps(self, node: Call) -> dict[str, Mask]:
+        suspects: dict[str, Mask] = {}
+        for child in node.args if isinstance(node, Learned) else node.children:
+            for name, mask in self._gaps(child).items():
+                suspects[name] = suspects[name] | mask if name in suspects else mask
+        makes_gaps = isinstance(node, Foreign) or node.name in LEAVES_GAPS
+        has_blank = node.name == "where" and any(map(_is_blank, node.args))
+        if not (suspects or makes_gaps or has_blank):
+            return {}
+        if isinstance(node, Pure) and node.name in PACKS:
+            return suspects
+        inherited = reduce(or_, suspects.values(), np.zeros(len(self.table), bool))
+        gaps = _absent_rows(self.value(node), inherited)
+        if gaps is None:
+            return {}
+        # The logarithm of a negative is not missing, inside a caller's function either.
+        if makes_gaps and not (isinstance(node, Foreign) and self.outcome(node).met_invalid):
+            suspects[node.text] = ~inherited
+        elif has_blank and isinstance(node, Pure):
+            blank = PURE["where"](self.value(node.args[0]), *map(_is_blank, node.args[1:]))
+            suspects[node.text] = (as_floats(blank) == 1) & ~inherited
+        found = {name: mask & gaps for name, mask in suspects.items()}
+        return {name: mask for name, mask in found.items() if mask.any()}
+
+
+def _is_blank(node: Node) -> bool:
+    """Whether this is np.nan or None, written to mark a row as missing."""
+    return isinstance(node, Constant) and pd.isna(node.value) is True
+
+
+def _absent_rows(value: Any, suspects: Mask) -> Mask | None:
+    """Where the value is NaN. A deferred one is computed for the suspect rows alone."""
+    with np.errstate(all="ignore"):
+        if not isinstance(value, Deferred):
+            return missing_mask(value)
+        rows, gaps = np.flatnonzero(suspects), np.zeros(len(suspects), bool)
+        for start in range(0, len(rows), 2**13):
+            some = rows[start : start + 2**13]
+            gaps[some] = np.isnan(value[some]).reshape(len(some), -1).any(axis=1)
+    return gaps

@@ -1,0 +1,211 @@
+"""Functions that learn a state from the training rows, and then work row by row.
+
+A state is plain data. It is learnt from every present value, through summaries that merge, so
+that it is the same however the rows are split.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Floats
+from linform.errors import FormulaError
+from linform.expressions import orthogonal, splines
+from linform.expressions.deferred import Deferred, computed
+from linform.expressions.moments import Moments
+from linform.expressions.operands import numbers, plain_scalar, series
+
+Options = Mapping[str, Any]
+
+_BLOCK = 2**13
+
+
+@dataclass(frozen=True)
+class Transform:
+    """How one function learns and applies its state.
+
+    Attributes
+    ----------
+    parameters
+        The names of the settings that follow the data arguments, with their defaults.
+    summarise
+        From the settings and one partition's arguments to a summary that merges by ``+``.
+    finish
+        From the settings and the merged summary to the state.
+    apply
+        From the state and the arguments to the result.
+    needs_whole_column
+        Whether, with these settings, no small summary gives the exact state.
+    """
+
+    parameters: Options
+    summarise: Callable[..., Any]
+    finish: Callable[[Options, Any], Any]
+    apply: Callable[..., Any]
+    needs_whole_column: Callable[[Options], bool] = lambda options: False
+
+
+def _floats(x: Any) -> Floats:
+    return np.asarray(computed(numbers(x)), np.float64)
+
+
+def _present(x: Any) -> Floats:
+    values = _floats(x)
+    finite = np.isfinite(values) if values.ndim == 1 else np.isfinite(values).all(axis=1)
+    return values if finite.all() else values[finite]
+
+
+def _one_column(x: Any) -> Floats:
+    values = _present(x)
+    if values.ndim > 1:
+        raise FormulaError("it takes a single column")
+    return values
+
+
+def _moments(options: Options, x: Any) -> Moments:
+    return Moments.of(_present(x))
+
+
+def _blockwise(function: Callable[..., Floats]) -> Callable[..., Deferred]:
+    def apply(state: Any, *args: Any) -> Deferred:
+        return Deferred(partial(function, state), tuple(map(numbers, args)))
+
+    return apply
+
+
+def _frozen(state: Any, x: Any) -> Any:
+    return state
+
+
+def _statistic(compute: Callable[[Options, Moments], Any], **parameters: Any) -> Transform:
+    return Transform(parameters, lambda _, x: Moments.of(_one_column(x)), compute, _frozen)
+
+
+def _extreme(pick: Callable[[Any], Any]) -> Transform:
+    """The extreme of dates is a date, so that ``(day - day.min()).dt.days`` works."""
+
+    def summarise(options: Options, x: Any) -> list[Any]:
+        values = series(x).dropna() if x.dtype.kind in "iuMm" else _one_column(x)
+        return [plain_scalar(getattr(values, pick.__name__)())] if len(values) else []
+
+    return Transform({}, summarise, lambda options, found: pick(found or [np.nan]), _frozen)
+
+
+def _quantile(scale: float, **parameters: Any) -> Transform:
+    def finish(options: Options, values: Floats) -> Any:
+        values = values if len(values) else np.array([np.nan])
+        return np.quantile(values, np.divide(options.get("q", 0.5), scale)).tolist()
+
+    return Transform(parameters, lambda _, x: _one_column(x), finish, _frozen, lambda _: True)
+
+
+def _standardize(options: Options, moments: Moments) -> dict[str, Any]:
+    spread = moments.sd(options["ddof"]) if options.get("rescale") else 1.0
+    if np.any(spread == 0):
+        raise ValueError("its argument is constant, so it has no spread to divide by")
+    return {"mean": moments.mean if options.get("center", True) else 0.0, "sd": spread}
+
+
+def _rescale(state: Options, x: Floats) -> Floats:
+    rescaled: Floats = (x.astype(np.float64, copy=False) - state["mean"]) / state["sd"]
+    return rescaled
+
+
+def _spline(
+    finish: Callable[..., Any], basis: Callable[..., Floats], **parameters: Any
+) -> Transform:
+    def needs_quantiles(options: Options) -> bool:
+        plain_polynomial = options["df"] == options.get("degree", -1) + options.get(
+            "include_intercept", 0
+        )
+        return options["knots"] is None and not plain_polynomial
+
+    def summarise(options: Options, x: Any) -> list[Floats]:
+        values = _one_column(x)
+        if needs_quantiles(options) or not len(values):
+            return [values]
+        return [np.array([values.min(), values.max()])]
+
+    return Transform(
+        {"df": None, "knots": None, **parameters},
+        summarise,
+        lambda options, found: finish(np.concatenate(found), **options),
+        _blockwise(basis),
+        needs_quantiles,
+    )
+
+
+def _constraints(options: Options, *bases: Any) -> Moments | int:
+    if not isinstance(options["constraints"], str):
+        return 0
+    if options["constraints"] != "center":
+        raise FormulaError("constraints must be 'center' or a matrix")
+    product = _blockwise(splines.tensor)({"constraints": None}, *bases)
+    total, start = Moments(), 0
+    while len(block := product[start : start + _BLOCK]):
+        total, start = total + Moments.of(_present(block)), start + _BLOCK
+    return total
+
+
+def _constraint_state(options: Options, moments: Moments | int) -> dict[str, Any]:
+    given = moments.mean if isinstance(moments, Moments) else options["constraints"]
+    return {"constraints": None if given is None else np.atleast_2d(given).tolist()}
+
+
+def _order(options: Options, x: Any) -> list[list[Any]]:
+    return [x.dtype.categories.tolist()] if getattr(x.dtype, "ordered", False) else []
+
+
+def _in_order(state: Options, x: Any) -> Any:
+    """New rows are ranked as the fitted ones were, also when they come as plain text."""
+    if not state["levels"]:
+        return x
+    codes = pd.Index(state["levels"]).get_indexer(series(x).astype(object))
+    return pd.Series(pd.Categorical.from_codes(codes, state["levels"], ordered=True))
+
+
+_BOUNDS = {"lower_bound": None, "upper_bound": None}
+
+TRANSFORMS: dict[str, Transform] = {
+    "mean": _statistic(lambda _, moments: moments.mean),
+    "sum": _statistic(lambda _, moments: moments.mean * moments.count),
+    "count": _statistic(lambda _, moments: moments.count),
+    "std": _statistic(lambda options, moments: moments.sd(options["ddof"]), ddof=1),
+    "var": _statistic(lambda options, moments: moments.sd(options["ddof"]) ** 2, ddof=1),
+    "min": _extreme(min),
+    "max": _extreme(max),
+    "median": _quantile(1),
+    "quantile": _quantile(1, q=0.5),
+    "percentile": _quantile(100, q=50),
+    "ordered": Transform(
+        {}, _order, lambda _, found: {"levels": max(found, key=len, default=[])}, _in_order
+    ),
+    "center": Transform({}, _moments, _standardize, _blockwise(_rescale)),
+    "standardize": Transform(
+        {"center": True, "rescale": True, "ddof": 0}, _moments, _standardize, _blockwise(_rescale)
+    ),
+    "poly": Transform(
+        {"degree": 1},
+        lambda options, *xs: orthogonal.Measures.of(map(_present, xs), options["degree"]),
+        lambda options, measures: measures.recurrences(),
+        _blockwise(orthogonal.evaluate),
+    ),
+    "bs": _spline(splines.b_knots, splines.b_basis, degree=3, include_intercept=False, **_BOUNDS),
+    "cr": _spline(
+        partial(splines.cubic_knots, cyclic=False), splines.cubic_basis, **_BOUNDS, constraints=None
+    ),
+    "cc": _spline(
+        partial(splines.cubic_knots, cyclic=True), splines.cubic_basis, **_BOUNDS, constraints=None
+    ),
+    "te": Transform(
+        {"constraints": None}, _constraints, _constraint_state, _blockwise(splines.tensor)
+    ),
+}
+#: The transforms that take any number of data arguments.
+VARIADIC = frozenset({"poly", "te"})
+#: The transforms whose result is the state itself, the same for every row.
+STATISTICS = frozenset(name for name, transform in TRANSFORMS.items() if transform.apply is _frozen)

@@ -1,0 +1,267 @@
+"""Translates the syntax tree of one Python expression into nodes."""
+
+import ast
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linform import limits
+from linform.errors import FormulaError
+from linform.expressions import known
+from linform.expressions.calls import Calls, NotFromData, arguments_text, literal, operand_text
+from linform.expressions.deferred import failure
+from linform.expressions.foreign import Member, call, memorized
+from linform.expressions.functions import TAKES_SETTINGS
+from linform.expressions.names import Names
+from linform.expressions.nodes import Column, Constant, Foreign, Node, Pure, surely_varies
+from linform.expressions.operands import plain_scalar
+from linform.expressions.syntax import COMPARISONS, OPERATORS, free_names
+
+_POWER_HINT = "'^' is Python's exclusive or, not a power. Write I({}**{})."
+
+
+class Translator:
+    """Constant parts are worked out here, once. The rest become calls on columns."""
+
+    def __init__(self, names: Names) -> None:
+        self.names = names
+        self.calls = Calls(names.namespace.global_names)
+        self._depth = 0
+
+    def node(self, tree: ast.expr) -> Node:
+        self._depth += 1
+        if self._depth > 3 * limits.NESTING:
+            raise FormulaError("The expression is nested too deeply. Compute it as a column.")
+        node: Node = getattr(self, f"_{type(tree).__name__.lower()}", self._snippet)(tree)
+        self._depth -= 1
+        return node
+
+    def function(self, tree: ast.expr) -> Node:
+        """What is called: there, a bare name is never a column."""
+        if isinstance(tree, ast.Name):
+            return Constant(tree.id, self.names.function(tree.id))
+        return self.node(tree)
+
+    def _constant(self, tree: ast.Constant) -> Node:
+        return literal(tree.value)
+
+    def _name(self, tree: ast.Name) -> Node:
+        column = self.names.column(tree.id)
+        return column or Constant(tree.id, plain_scalar(self.names.value(tree.id)))
+
+    def _binop(self, tree: ast.BinOp) -> Node:
+        args = [self.node(tree.left), self.node(tree.right)]
+        if isinstance(tree.op, ast.BitXor) and any(isinstance(arg, Constant) for arg in args):
+            raise FormulaError(_POWER_HINT.format(*map(operand_text, args)))
+        return self._operation(tree, *OPERATORS[type(tree.op)], args)
+
+    def _unaryop(self, tree: ast.UnaryOp) -> Node:
+        return self._operation(tree, *OPERATORS[type(tree.op)], [self.node(tree.operand)])
+
+    def _boolop(self, tree: ast.BoolOp) -> Node:
+        total, *rest = map(self.node, tree.values)
+        for node in rest:
+            total = self._operation(tree, *OPERATORS[type(tree.op)], [total, node])
+        return total
+
+    def _compare(self, tree: ast.Compare) -> Node:
+        for middle in tree.comparators[:-1]:
+            if isinstance(getattr(middle, "op", None), ast.BitAnd | ast.BitOr):
+                raise FormulaError("Put brackets around each comparison: (a > 1) & (b < 2).")
+        if not all(type(sign) in COMPARISONS for sign in tree.ops):
+            return self._snippet(tree)
+        nodes = [self.node(part) for part in (tree.left, *tree.comparators)]
+        total, *rest = (
+            self._operation(tree, *COMPARISONS[type(sign)], nodes[place : place + 2])
+            for place, sign in enumerate(tree.ops)
+        )
+        for node in rest:
+            total = self._operation(tree, *OPERATORS[ast.And], [total, node])
+        return total
+
+    def _ifexp(self, tree: ast.IfExp) -> Node:
+        test, body, otherwise = map(self.node, (tree.test, tree.body, tree.orelse))
+        if isinstance(test, Constant):
+            return body if _folded(tree, bool, [test]).value else otherwise
+        return self.calls.own("where", [test, body, otherwise])
+
+    def _list(self, tree: ast.List | ast.Tuple) -> Node:
+        kind = list if isinstance(tree, ast.List) else tuple
+        items = [self.node(item) for item in tree.elts]
+        return self._operation(tree, kind.__name__, lambda *values: kind(values), items)
+
+    _tuple = _list
+
+    def _slice(self, tree: ast.Slice) -> Node:
+        parts = [self.node(p) if p else literal(None) for p in (tree.lower, tree.upper, tree.step)]
+        return self._operation(tree, None, slice, parts)
+
+    def _subscript(self, tree: ast.Subscript) -> Node:
+        base, path = self._path(tree.value)
+        index = self.node(tree.slice)
+        if isinstance(base, Constant) and isinstance(index, Constant):
+            return _folded(tree, operator.getitem, [base, index])
+        if not isinstance(base, Constant | Foreign) and not path:
+            match getattr(index, "value", None):
+                case (slice(start=None, stop=None, step=None), int(column)):
+                    return self.calls.own("column", [base, literal(column)])
+        if path == ("str",) and isinstance(index, Constant):
+            if isinstance(part := index.value, slice):
+                bounds = map(literal, (part.start, part.stop, part.step))
+                return self.calls.own("str.slice", [base, *bounds])
+            return self.calls.own("str.get", [base, index])
+        text = f"{'.'.join((operand_text(base), *path))}[{index.text}]"
+        return self.calls.foreign("", Member((*path, "__getitem__"), True), [base, index], {}, text)
+
+    def _attribute(self, tree: ast.Attribute) -> Node:
+        base, path = self._path(tree)
+        if not path:
+            return base
+        if ".".join(path) in known.ATTRIBUTES and not isinstance(base, Foreign):
+            return self.calls.own(".".join(path), [base])
+        text = ".".join((operand_text(base), *path))
+        return self.calls.foreign("", Member(path, False), [base], {}, text)
+
+    def _path(self, tree: ast.expr) -> tuple[Node, tuple[str, ...]]:
+        """Split ``x.dt.year`` into a node and names. A constant's attributes are looked up."""
+        path: tuple[str, ...] = ()
+        base: ast.expr = tree
+        while isinstance(base, ast.Attribute):
+            path = (base.attr, *path)
+            base = base.value
+        node = self.node(base)
+        if path and isinstance(node, Column) and isinstance(base, ast.Name):
+            module = self.names.namespace.find(base.id)
+            if isinstance(module, ModuleType) and hasattr(module, path[0]):
+                node = Constant(base.id, self.names.value(base.id))
+        if path and isinstance(node, Constant):
+            self.names.reusable &= node.value is np
+            return _folded(tree, operator.attrgetter(".".join(path)), [node]), ()
+        for length in range(1, len(path)):
+            if ".".join(path[:length]) in known.ATTRIBUTES and not isinstance(node, Foreign):
+                return self.calls.own(".".join(path[:length]), [node]), path[length:]
+        return node, path
+
+    def _call(self, tree: ast.Call) -> Node:
+        starred = any(isinstance(arg, ast.Starred) for arg in tree.args)
+        if starred or not all(keyword.arg for keyword in tree.keywords):
+            return self._snippet(tree)
+        named = isinstance(tree.func, ast.Name)
+        callee, path = (self.function(tree.func), ()) if named else self._path(tree.func)
+        args = [self.node(arg) for arg in tree.args]
+        options = {str(keyword.arg): self.node(keyword.value) for keyword in tree.keywords}
+        if path:
+            return self._method(callee, path, args, options)
+        if not isinstance(callee, Constant):
+            text = f"{operand_text(callee)}({arguments_text(args, options)})"
+            return self.calls.foreign("", call, [callee, *args], options, text)
+        return self._function_call(tree, callee, args, options)
+
+    def _function_call(
+        self, tree: ast.expr, callee: Constant, args: list[Node], options: dict[str, Node]
+    ) -> Node:
+        function, name = callee.value, known.own_name(callee.value)
+        if name in ("I", "Q") and (len(args) != 1 or options):
+            raise FormulaError(f"{name}(...) takes one argument.")
+        if name == "I":
+            return args[0]
+        if name == "Q":
+            return self.names.quoted(getattr(args[0], "value", None))
+        if name == "C":
+            raise FormulaError("C(...) makes a whole factor, so nothing can be computed from it.")
+        if name != "poly" and _all_constant([*args, *options.values()]):
+            if name and any(callable(arg.value) for arg in args[:1] if isinstance(arg, Constant)):
+                raise NotFromData(args[0].text)
+            self.names.reusable &= bool(name) or known.is_contrast(function)
+            return _folded(tree, function, args, options)
+        if function is np.select and (chosen := self.calls.selection(args, options)):
+            return chosen
+        if name and _is_covered(name, args, options):
+            numpys = {"ddof": literal(0)} if name in ("std", "var") else {}
+            return self.calls.own(name, args, numpys | options)
+        self.names.reusable = False
+        if transform := getattr(function, "__patsy_stateful_transform__", None):
+            learn = self.calls.frozen(partial(memorized, transform))
+            state = self.calls.foreign(f"the state of {callee.text}", learn, args, options)
+            text = f"{callee.text}({arguments_text(args, options)})"
+            return self.calls.foreign("", call, [state, *args], options, text)
+        return self.calls.foreign(callee.text, self.calls.frozen(function), args, options)
+
+    def _method(
+        self, base: Node, path: tuple[str, ...], args: list[Node], options: dict[str, Node]
+    ) -> Node:
+        name = known.METHODS.get(".".join(path))
+        setting = getattr(args[0], "value", None) if len(args) == 1 else None
+        if name == "map" and isinstance(setting, np.ufunc) and known.own_name(setting):
+            name, args = known.own_name(setting), []
+        elif name == "astype" and isinstance(setting, type | np.dtype):
+            args = [literal(getattr(setting, "__name__", str(setting)))]
+        elif name in ("std", "var") and isinstance(base, Pure) and base.name == "values":
+            options = {"ddof": literal(0)} | options
+        # A foreign result may be anything, such as groups with a mean of their own.
+        if name and not isinstance(base, Foreign) and _is_covered(name, [base, *args], options):
+            return self.calls.own(name, [base, *args], options)
+        text = f"{'.'.join((operand_text(base), *path))}({arguments_text(args, options)})"
+        return self.calls.foreign("", Member(path, True), [base, *args], options, text)
+
+    def _operation(
+        self, tree: ast.expr, name: str | None, function: Callable[..., Any], args: list[Node]
+    ) -> Node:
+        if _all_constant(args):
+            return _folded(tree, function, args)
+        if name is None:
+            text = f"{function.__name__}({arguments_text(args, {})})"
+            return self.calls.foreign("", function, args, {}, text)
+        return self.calls.own(name, args)
+
+    def _snippet(self, tree: ast.expr) -> Node:
+        """Leave the rest (lambdas, comprehensions, dicts) to Python, as a function of columns."""
+        self.names.reusable = False
+        columns, others = {}, {}
+        for name, called in free_names(tree).items():
+            if column := None if called else self.names.column(name):
+                columns[name] = column
+            else:
+                value = self.names.function(name) if called else self.names.value(name)
+                others[name] = self.calls.frozen(value)
+        text = ast.unparse(tree)
+        try:
+            function = eval(f"lambda {', '.join(columns)}: ({text})", others)
+        except SyntaxError as error:
+            raise failure(text, FormulaError(error.msg)) from None
+        if not columns:
+            return _folded(tree, function, [])
+        return self.calls.foreign("", self.calls.frozen(function), [*columns.values()], {}, text)
+
+
+def _is_covered(name: str, args: list[Node], options: dict[str, Node]) -> bool:
+    """Whether linform's own version does what this call asks."""
+    if not args or not known.fits_signature(name, len(args), options):
+        return False
+    settings = [*args[1:], *options.values()]
+    if name == "cut":  # a number of bins takes its edges from all the rows
+        bins = options.get("bins", args[1] if args[1:] else None)
+        if not isinstance(bins, Constant) or pd.api.types.is_scalar(bins.value):
+            return False
+    return name not in TAKES_SETTINGS or not any(map(surely_varies, settings))
+
+
+def _all_constant(nodes: Sequence[Node]) -> bool:
+    return all(isinstance(node, Constant) for node in nodes)
+
+
+def _folded(
+    tree: ast.expr, function: Any, args: Sequence[Any], options: Mapping[str, Any] = {}
+) -> Constant:
+    text = ast.unparse(tree)
+    try:
+        with np.errstate(all="ignore"):
+            value = function(*(a.value for a in args), **{k: v.value for k, v in options.items()})
+    except Exception as error:
+        raise failure(text, FormulaError(str(error.args[-1] if error.args else error))) from None
+    return Constant(text, plain_scalar(value))

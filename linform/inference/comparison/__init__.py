@@ -1,0 +1,1 @@
+"""A fit against statsmodels' answer to the same question."""

@@ -1,0 +1,95 @@
+"""The digits on which a fit and statsmodels' agree."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from linform.arrays import EPS, Floats, Mask
+from linform.inference import statistics
+from linform.inference.comparison.evidence import Evidence, weigh_against
+from linform.inference.comparison.reference import STATISTICS, Reference, fit_reference
+from linform.inference.estimate import Estimate
+from linform.inference.uncertainty import Covariance, p_values, standard_errors, t_statistics
+
+AGREEING_DIGITS = 6
+MOST_DIGITS = 15
+
+# Zero has no digits of its own, so a number is measured by at least this share of its natural unit.
+_NEGLIGIBLE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """Numbers from both tools. Each is measured by its size, or by ``floor`` if that is larger."""
+
+    ours: Floats
+    theirs: Floats
+    floor: Floats | float = 0.0
+
+    @cached_property
+    def digits(self) -> Floats:
+        """Whole digits in common. NaN where neither tool has a number."""
+        with np.errstate(all="ignore"):
+            size = np.fmax(np.fmax(abs(self.ours), abs(self.theirs)), self.floor)
+            digits = np.floor(-np.log10(abs(self.ours - self.theirs) / size))
+        digits[self.ours == self.theirs] = MOST_DIGITS
+        digits = np.clip(np.nan_to_num(digits), 0, MOST_DIGITS)
+        return np.where(np.isfinite(self.ours) | np.isfinite(self.theirs), digits, np.nan)
+
+    @property
+    def differs(self) -> Mask:
+        differs: Mask = self.digits < AGREEING_DIGITS
+        return differs
+
+
+@dataclass(frozen=True, eq=False)
+class Agreement:
+    """Both tools' numbers. ``statistics`` follows the order of ``reference.STATISTICS``."""
+
+    estimate: Estimate
+    covariance: Covariance
+    reference: Reference
+    coef: Pair
+    errors: Pair
+    p_values: Pair
+    statistics: Pair
+
+    @property
+    def digits(self) -> int:
+        """The fewest that any coefficient or standard error has in common."""
+        both = np.append(self.coef.digits, self.errors.digits)
+        return int(np.fmin.reduce(both, initial=MOST_DIGITS))
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return weigh_against(self.estimate, self.reference.coef, self.reference.bulk)
+
+
+def measure_agreement(estimate: Estimate, covariance: Covariance) -> Agreement:
+    reference = fit_reference(estimate, covariance)
+    errors = standard_errors(estimate, covariance)
+    floor = _NEGLIGIBLE * np.nan_to_num(errors)
+    if is_exact(estimate):
+        # With no noise to measure by, use the size at which a coefficient would move the response.
+        floor = 1e-3 * estimate.factorization.unit_errors * estimate.totals.uncentered**0.5
+    glance = statistics.glance(estimate, covariance)
+    return Agreement(
+        estimate,
+        covariance,
+        reference,
+        Pair(estimate.coef, reference.coef, floor),
+        Pair(errors, reference.errors, floor),
+        # A tiny p-value magnifies the last digits of its statistic.
+        Pair(p_values(t_statistics(estimate.coef, errors), covariance), reference.p_values, 1e-100),
+        Pair(
+            np.array([glance[name] for name in STATISTICS], float),
+            np.array([reference.statistics[name] for name in STATISTICS]),
+            np.array([_NEGLIGIBLE * name.startswith("rsquared") for name in STATISTICS]),
+        ),
+    )
+
+
+def is_exact(estimate: Estimate) -> bool:
+    """Whether the residuals are no larger than the rounding of the response."""
+    return estimate.factorization.ssr <= (4 * EPS) ** 2 * estimate.totals.uncentered

@@ -1,0 +1,1 @@
+"""The covariances that ``cov_type`` chooses among."""

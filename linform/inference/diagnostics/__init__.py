@@ -1,0 +1,1 @@
+"""Whether the assumptions hold, and which rows and terms strain them."""

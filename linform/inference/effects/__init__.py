@@ -1,0 +1,1 @@
+"""How the fitted function moves with a column."""

@@ -1,0 +1,119 @@
+"""The fitted function along some columns, with the others held at typical values."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Floats
+from linform.data.columns import kind_of
+from linform.design.learning import new_rows
+from linform.design.parts import TablePart
+from linform.errors import LinformError, listing
+from linform.inference.effects.settings import factor_of, points
+from linform.inference.estimate import Estimate
+from linform.inference.predictor import MeanVariance, Predictor
+from linform.inference.sampling import sample_rows
+from linform.inference.uncertainty import Covariance, critical_value
+
+_RESPONSE = "<response>"
+_TYPICAL_ROWS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """The fitted rows' columns and response, and the fit on grids through them."""
+
+    estimate: Estimate
+    covariance: Covariance
+    data: pd.DataFrame
+    response: Floats
+
+    @classmethod
+    def of(cls, estimate: Estimate, covariance: Covariance) -> "Curves":
+        measure = partial(_columns, names=list(estimate.design.columns))
+        frame = sample_rows(estimate.rows, measure, [_RESPONSE]).frame
+        return cls(estimate, covariance, frame.drop(columns=_RESPONSE), frame[_RESPONSE].to_numpy())
+
+    def levels(self, name: str) -> list[Any] | None:
+        """The values that a discrete column takes. None if it is continuous."""
+        if factor := factor_of(self.estimate.design, name):
+            return list(factor.levels)
+        column = self.data[name]
+        discrete = kind_of(column) in ("label", "boolean")
+        return sorted(column.dropna().unique().tolist(), key=str) if discrete else None
+
+    def steps(self, name: str, count: int, follow_data: bool = False) -> pd.Series:
+        """Evenly spaced values over a column's range and, if asked, more where the rows crowd."""
+        column = self.data[name].dropna()
+        low, high = column.min(), column.max()
+        if low == high:
+            raise LinformError(f"{name} has one value in all rows, so there is no curve along it.")
+        if kind_of(column) == "number":
+            even = pd.Series(np.linspace(float(low), float(high), count))
+        else:
+            even = pd.Series(low + pd.to_timedelta([high - low] * count) * np.linspace(0, 1, count))
+            even = even.clip(low, high)
+        if not follow_data:
+            return even
+        crowded = column.iloc[:: max(len(column) // count, 1)]
+        return pd.concat([even, crowded]).drop_duplicates().sort_values(ignore_index=True)
+
+    def held(self, varied: list[str], at: Any) -> dict[str, Any]:
+        """The other columns' values: as given, else the median or the most common level."""
+        given = points(self.estimate, at)
+        if len(given) != 1 or given.columns.isin(varied).any():
+            raise LinformError(
+                f"at takes one value for each column to hold fixed, and none for {listing(varied)}."
+            )
+        others = (name for name in self.data if name not in varied)
+        return {name: given[name][0] if name in given else self._typical(name) for name in others}
+
+    def on_grid(self, axes: dict[str, Any], held: dict[str, Any], alpha: float) -> Floats:
+        """The mean and the half-width of its interval, each with one dimension per axis."""
+        critical = critical_value(alpha, self.covariance)
+        grid = pd.MultiIndex.from_product(list(axes.values()), names=list(axes)).to_frame(False)
+        for name, value in held.items():
+            grid[name] = value
+        estimate = self.estimate
+        variance = (
+            MeanVariance(None) if estimate.withheld else MeanVariance.of(estimate, self.covariance)
+        )
+        moments = partial(_moments, predictor=Predictor.of(estimate), variance=variance)
+        # A value between the fitted ones may make a level that no row has, as in C(x // 10).
+        found = new_rows(estimate.design, grid, unseen="nan").per_row(moments, pad=True)
+        # A line that crosses the determined points meets one of them at most.
+        if found["mean"].count() < min(len(grid), max(2, len(grid) // 20)):
+            new_rows(estimate.design, grid).per_row(moments)  # refuses an unseen level by name
+            raise LinformError(
+                f"The fit says nothing of changing {listing(axes)} with the other columns held "
+                "fixed, as its columns depend on each other. Remove the terms in fit.aliased."
+            )
+        shape = [len(values) for values in axes.values()]
+        return np.reshape([found["mean"], critical * np.sqrt(found["variance"])], (2, *shape))
+
+    def _typical(self, name: str) -> Any:
+        column = self.data[name].dropna()
+        if len(column) > _TYPICAL_ROWS:
+            column = column.iloc[np.random.default_rng(0).integers(len(column), size=_TYPICAL_ROWS)]
+        if self.levels(name) is not None:
+            return column.value_counts().idxmax()
+        return column.quantile(0.5, interpolation="lower")
+
+
+def _columns(part: TablePart, names: list[str]) -> dict[str, Any]:
+    columns = {name: part.column(name) for name in names}
+    if matrices := [name for name, values in columns.items() if values.ndim > 1]:
+        raise LinformError(
+            f"{matrices[0]} is a matrix, which cannot be drawn. Pass its columns one by one."
+        )
+    return columns | {_RESPONSE: part.response()}
+
+
+def _moments(part: TablePart, predictor: Predictor, variance: MeanVariance) -> dict[str, Floats]:
+    found = np.empty((2, len(part)))
+    for block in predictor.blocks(part):
+        found[:, block.rows] = predictor.mean(block), variance.at(block)
+    return {"mean": found[0], "variance": found[1]}

@@ -1,0 +1,225 @@
+"""The features that one column moves, or their derivatives, filled block by block.
+
+The derivatives follow the design's own program by the product rule. They are thus taken in the
+centred basis, where the powers of a calendar year do not cancel.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Floats, Indices, Mask
+from linform.data.table import Table
+from linform.design.design import Design
+from linform.design.filling import ONES, Cells, Indicator, Product, Program, Shift, Sum
+from linform.design.monomials import Atom
+from linform.design.parts import TablePart
+from linform.design.reading import Reading
+from linform.design.variables import Variable
+from linform.errors import DataError
+from linform.expressions.nodes import Column, Node, columns_of
+from linform.inference.effects.derivatives import Differentiator, Rate, moves
+from linform.inference.effects.differences import Extent
+
+
+@dataclass(frozen=True, eq=False)
+class Gradient:
+    """A program of its own, whose feature ``sources[k]`` stands for the design's ``targets[k]``.
+
+    Attributes
+    ----------
+    variables
+        All that the program reads, which is only what shares a term with the column.
+    """
+
+    design: Design
+    column: str
+    program: Program
+    variables: list[Variable]
+    sources: Indices
+    targets: Indices
+    extent: Extent | None = None
+
+    @classmethod
+    def of(cls, design: Design, column: str, smooth: bool) -> "Gradient":
+        """The derivatives if ``smooth``, and otherwise the values."""
+        return _Builder(design, column, smooth).finish()
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [variable.node for variable in self.variables]
+
+    @property
+    def columns(self) -> list[str]:
+        live = self.design.states.live(self.nodes)
+        return [*dict.fromkeys(node.name for node in live if isinstance(node, Column))]
+
+    def at_points(self, points: pd.DataFrame) -> Floats:
+        """Points by the design's features, where the points give all of ``columns``."""
+        part = self._part(Table(dict(points.items()), points.index), None)
+        return self._placed(part.collect(lambda block: block.expanded().dense).T)
+
+    def totals(self, part: TablePart, points: pd.DataFrame) -> Floats:
+        """For each point, the weighted sum over the rows with the point's values put in."""
+        program, table = self.program, part.table
+        totals = np.zeros((len(points), program.n_coded + len(program.features)))
+        weights = np.zeros(len(table))
+        weights[slice(None) if part.usable is None else part.usable] = (
+            1.0 if part.weights is None else part.weights
+        )
+        counted = weights > 0
+        weights = weights[counted]
+        for number in range(len(points) if len(weights) else 0):
+            fixed = {name: self._repeated(name, points[name], number, table) for name in points}
+            changed = Table({**table.columns, **fixed}, table.index) if fixed else table
+            for block in self._part(changed, counted).blocks():
+                block.add_products(totals[number], weights[block.rows])
+        return self._placed(totals)
+
+    def _part(self, table: Table, counted: Mask | None) -> TablePart:
+        reading = _RateReading(table, self)
+        for name, rows in reading.causes():
+            if counted is None or (rows & counted).any():
+                raise DataError(f"{name} has no value at some of these points. Choose others.")
+        reading.missing = None if counted is None or counted.all() else ~counted
+        return TablePart(reading, self.program, self.variables, None, "raise")
+
+    def _repeated(self, name: str, values: pd.Series, number: int, table: Table) -> Any:
+        """One of the values, as a column of the table."""
+        if values.dtype.kind in "biuf":
+            return np.full(len(table), values.iloc[number])
+        one = values.array[number : number + 1]
+        users = (v for v in self.variables if name in columns_of(v.node))
+        if all(v.contrast and isinstance(v.node, Column) for v in users):
+            # As codes, the text need not be looked up in every row.
+            one = pd.Categorical(one)
+        return pd.Series(one.repeat(len(table)), table.index, name=name, copy=False)
+
+    def _placed(self, own: Floats) -> Floats:
+        features = np.zeros((len(own), self.design.layout.n_features))
+        features[:, self.targets] = own[:, self.sources]
+        return features
+
+
+class _RateReading(Reading):
+    """Reads derivatives too."""
+
+    def __init__(self, table: Table, gradient: Gradient) -> None:
+        super().__init__(table, gradient.design.states, gradient.nodes, None)
+        self._differentiator = Differentiator(self.scope, gradient.column, gradient.extent)
+
+    def numbers(self, node: Node) -> Any:
+        if isinstance(node, Rate):
+            return self._differentiator.finite(node.of)
+        return super().numbers(node)
+
+
+class _Builder:
+    def __init__(self, design: Design, column: str, smooth: bool) -> None:
+        self.design, self.column, self.smooth = design, column, smooth
+        self.old = design.basis.program
+        self.steps = {slot: step for step, slot in self.old.slots.items()}
+        atoms = self.old.atoms
+        rates = [Atom(Rate(f"d {atom.node.text}", atom.node), atom.column) for atom in atoms]
+        # The response stays the last atom.
+        self.new = Program([*atoms, *rates])
+        self._values: dict[int, int] = {ONES: ONES}
+        self._rates: dict[int, int | None] = {ONES: None}
+        self._reads: dict[int, bool] = {ONES: False}
+
+    def finish(self) -> Gradient:
+        old, new = self.old, self.new
+        sources: list[int] = []
+        targets: list[int] = []
+        for start, size, cells, slot in old.panels.values():
+            if (own := self._wanted(slot, cells)) is not None:
+                first = new.panel(cells, size, own)
+                sources += range(first, first + size)
+                targets += range(start, start + size)
+        for slot, feature in list(old.features.items())[:-1]:
+            if (own := self._wanted(slot, ())) is not None:
+                sources.append(new.n_coded + new.feature(own))
+                targets.append(old.n_coded + feature)
+        variables = self._variables()
+        new.feature(new.slot(Shift(len(new.atoms) - 1, 0.0)))
+        places = np.array([sources, targets], np.intp)
+        return Gradient(self.design, self.column, new, variables, places[0], places[1])
+
+    def _wanted(self, slot: int, cells: Cells) -> int | None:
+        if self.smooth:
+            return self.rate(slot)
+        return self.value(slot) if self.reads(slot) or self._cells_read(cells) else None
+
+    def value(self, slot: int) -> int:
+        if slot not in self._values:
+            step = self.steps[slot]
+            if isinstance(step, Product):
+                step = Product(self.value(step.left), self.value(step.right))
+            elif isinstance(step, Sum):
+                step = Sum(tuple((self.value(part), high, low) for part, high, low in step.parts))
+            self._values[slot] = self.new.slot(step)
+        return self._values[slot]
+
+    def rate(self, slot: int) -> int | None:
+        """None stands for zero."""
+        if slot not in self._rates:
+            step, parts = self.steps[slot], []
+            if isinstance(step, Shift):
+                parts = self._atom_rate(slot, step)
+            elif isinstance(step, Product):
+                for moved, other in ((step.left, step.right), (step.right, step.left)):
+                    if (rate := self.rate(moved)) is not None:
+                        parts.append((self.new.product(rate, self.value(other)), 1.0, 0.0))
+            elif isinstance(step, Sum):
+                rates = ((self.rate(part), high, low) for part, high, low in step.parts)
+                parts = [(rate, high, low) for rate, high, low in rates if rate is not None]
+            lone = len(parts) == 1 and parts[0][1:] == (1, 0)
+            self._rates[slot] = (
+                None if not parts else parts[0][0] if lone else self.new.slot(Sum(tuple(parts)))
+            )
+        return self._rates[slot]
+
+    def reads(self, slot: int) -> bool:
+        """Whether the slot depends on the column at all."""
+        if slot not in self._reads:
+            step = self.steps[slot]
+            if isinstance(step, Shift):
+                found = self.column in columns_of(self.old.atoms[step.atom].node)
+            elif isinstance(step, Indicator):
+                found = self._cells_read(step.cells)
+            else:
+                parts = [part[0] for part in step.parts] if isinstance(step, Sum) else None
+                found = any(map(self.reads, parts or (step.left, step.right)))  # type: ignore[union-attr]
+            self._reads[slot] = found
+        return self._reads[slot]
+
+    def _atom_rate(self, slot: int, step: Shift) -> list[tuple[int, float, float]]:
+        node = self.old.atoms[step.atom].node
+        if not moves(node, self.column, self.design.states):
+            return []
+        if isinstance(node, Column):
+            return [(ONES, 1.0, 0.0)]
+        # Filling the value too refuses a point outside the function's domain.
+        self.value(slot)
+        return [(self.new.slot(Shift(len(self.old.atoms) + step.atom, 0.0)), 1.0, 0.0)]
+
+    def _cells_read(self, cells: Cells) -> bool:
+        return self.column in columns_of(*(self.design.variables[code].node for code, _ in cells))
+
+    def _variables(self) -> list[Variable]:
+        declared: Mapping[str, Variable] = self.design.variables
+        numeric = {v.node.text: v for v in declared.values() if not v.contrast}
+        found: dict[tuple[str, bool], Variable] = {}
+        for step in self.new.slots:
+            if isinstance(step, Shift) and step.atom < len(self.old.atoms):
+                node = self.old.atoms[step.atom].node
+                found[node.text, False] = numeric.get(node.text) or Variable(
+                    node.text, node, "number"
+                )
+        factors = [step.cells for step in self.new.slots if isinstance(step, Indicator)]
+        for cells in (*factors, *(cells for cells, _ in self.new.panels)):
+            found |= {(code, True): declared[code] for code, _ in cells}
+        return list(found.values())

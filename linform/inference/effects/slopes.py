@@ -1,0 +1,189 @@
+"""The effect of one column through every term that uses it."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linform.arrays import Floats, Mask
+from linform.data.columns import as_floats
+from linform.design.design import Design
+from linform.design.parts import TablePart
+from linform.errors import LinformError, RankDeficiencyWarning, listing, warn
+from linform.expressions.nodes import Column, Foreign, columns_of
+from linform.inference.effects.differences import Extent
+from linform.inference.effects.gradient import Gradient
+from linform.inference.effects.settings import check_column, column_kind, factor_of, points
+from linform.inference.estimate import Estimate
+from linform.inference.uncertainty import NEGLIGIBLE, Covariance, errors_along, tidy_table
+from linform.linalg.factorization import Factorization, row_norms
+
+_MOST_CELLS = 30_000_000
+
+
+def slopes(estimate: Estimate, covariance: Covariance, variable: str, at: Any) -> pd.DataFrame:
+    check_column(estimate.design, variable)
+    given = points(estimate, at)
+    levels = _levels(estimate, variable)
+    if levels is None:
+        gradient = _derivative(estimate, variable)
+        features = _averages(estimate, gradient, given)
+        # Only its values can show that a caller's function is a staircase.
+        if gradient.extent and not len(given.columns) and not features.any():
+            raise _steps_error(estimate.design, variable)
+        index = _index(given if len(given.columns) else pd.DataFrame({"term": [variable]}))
+    else:
+        features, index = _contrasts(estimate, variable, levels, given)
+    values, errors = _effects(estimate, covariance, variable, features)
+    if (unknown := np.isnan(values)).any():
+        warn(
+            RankDeficiencyWarning(
+                f"The data do not determine the effect of {variable}, so it is NaN for "
+                f"{listing(index[unknown])}. fit.aliased shows the dependent columns."
+            )
+        )
+    return tidy_table(values, errors, covariance, index)
+
+
+def _levels(estimate: Estimate, name: str) -> list[Any] | None:
+    """A factor's levels with the reference first. None for a column that has a derivative."""
+    factor = factor_of(estimate.design, name)
+    if factor is None:
+        return [False, True] if column_kind(estimate, name) == "boolean" else None
+    levels = list(factor.levels)
+    if len(levels) < 2:
+        raise LinformError(f"{name} has only the level {levels[0]!r}, so it has no effect to show.")
+    return [levels.pop(factor.reference or 0), *levels]
+
+
+def _derivative(estimate: Estimate, name: str) -> Gradient:
+    design = estimate.design
+    users = [v for v in design.variables.values() if name in columns_of(v.node)]
+    if any(isinstance(v.node, Column) and v.width > 1 for v in users):
+        raise LinformError(f"{name} is a matrix of several columns. Pass them one by one.")
+    gradient = Gradient.of(design, name, smooth=True)
+    if not len(gradient.targets) or column_kind(estimate, name) == "label":
+        raise _steps_error(design, name)
+    unknown = any(isinstance(node, Foreign) for node in design.states.live(gradient.nodes))
+    if unknown and estimate.origin is not None and column_kind(estimate, name) == "number":
+        ends = estimate.rows.reduce(partial(_ends, name=name))
+        return replace(gradient, extent=Extent(np.nanmin(ends), np.nanmax(ends)))
+    return gradient
+
+
+def _steps_error(design: Design, name: str) -> LinformError:
+    users = listing(code for code, v in design.variables.items() if name in columns_of(v.node))
+    return LinformError(
+        f"{name} enters the model only in steps, through {users}, so it has no slope. Compare "
+        f"predict() at two values of {name}, or add the stepped value to the data as a column, "
+        "fit on that, and ask for its effect."
+    )
+
+
+def _ends(part: TablePart, name: str) -> list[float]:
+    values = as_floats(part.column(name))
+    return [np.fmin.reduce(values), np.fmax.reduce(values)] if len(values) else []
+
+
+def _contrasts(
+    estimate: Estimate, name: str, levels: list[Any], given: pd.DataFrame
+) -> tuple[Floats, pd.Index]:
+    """At each point, the change from the reference to each other level."""
+    if name in given:
+        raise LinformError(
+            f"{name} is a factor, whose effect is the change from {levels[0]!r} to each other "
+            "level. Leave it out of at=."
+        )
+    crossed = given.merge(pd.DataFrame({name: levels}), how="cross")
+    means = _averages(estimate, Gradient.of(estimate.design, name, smooth=False), crossed)
+    means = means.reshape(len(given), len(levels), -1)
+    changes = pd.Series([f"{name}: {level} - {levels[0]}" for level in levels[1:]])
+    labels = given.loc[given.index.repeat(len(changes))]
+    labels.insert(labels.shape[1], "term", np.tile(changes, len(given)), allow_duplicates=True)
+    return (means[:, 1:] - means[:, :1]).reshape(len(labels), -1), _index(labels)
+
+
+def _index(labels: pd.DataFrame) -> pd.Index:
+    return pd.Index(labels.iloc[:, 0]) if labels.shape[1] == 1 else pd.MultiIndex.from_frame(labels)
+
+
+def _averages(estimate: Estimate, gradient: Gradient, given: pd.DataFrame) -> Floats:
+    """Points by features. The columns that a point leaves open are averaged over the rows."""
+    if len(given) * estimate.design.layout.n_features > _MOST_CELLS:
+        raise LinformError(
+            f"{len(given):,} points and levels are too many for a design of "
+            f"{len(estimate.coef):,} columns. Ask for fewer at a time, or read fit.tidy()."
+        )
+    states = estimate.design.states
+    changed = {gradient.column, *given.columns}
+    for node in states.live(gradient.nodes):
+        if node.text in states.row_bound and changed.intersection(columns_of(node)):
+            raise LinformError(
+                f"{node.text} depends on the other rows, so it has no value once "
+                f"{listing(sorted(changed))} changes in one. Add it to the data as a column, and "
+                "fit on that."
+            )
+    needed = gradient.columns
+    open_columns = [name for name in needed if name not in given]
+    if not open_columns:
+        return gradient.at_points(given.set_axis(_index(given)) if needed else given)
+    if estimate.origin is None:
+        raise LinformError(
+            f"A loaded fit has no rows to average {listing(open_columns)} over. Give values for "
+            f"each with at=, as in at={{{open_columns[0]!r}: [...]}}."
+        )
+    used = given[[name for name in given if name in needed]]
+    totals: Floats = estimate.rows.reduce(partial(gradient.totals, points=used))
+    return totals / estimate.totals.weight
+
+
+def _effects(
+    estimate: Estimate, covariance: Covariance, name: str, features: Floats
+) -> tuple[Floats, Floats]:
+    """The values and standard errors of these combinations of the features."""
+    gradients = estimate.design.layout.coding.transposed_times(features.T).T
+    working = np.append(estimate.working, 1.0)
+    if estimate.is_wide:
+        return gradients @ working, np.full(len(gradients), np.nan)
+    factors = estimate.factorization
+    unknown = np.zeros(len(gradients), bool)
+    if len(factors.dependent) and not estimate.solution.predicts_everywhere:
+        unknown = _undetermined(factors, gradients)
+        if estimate.leaves_out and not _is_left_out(estimate, name):
+            gradients[unknown] = _without_dependent(factors, gradients[unknown])
+            unknown[:] = False
+    errors = errors_along(estimate, covariance, _directions(factors, gradients))
+    return np.where(unknown, np.nan, gradients @ working), np.where(unknown, np.nan, errors)
+
+
+def _directions(factors: Factorization, gradients: Floats) -> Floats:
+    conditioner = factors.conditioner
+    conditioned = gradients.copy()
+    conditioned[:, conditioner.weak] = gradients @ conditioner.combinations.high
+    directions: Floats = conditioned[:, :-1] @ factors.inverse
+    return directions
+
+
+def _undetermined(factors: Factorization, gradients: Floats) -> Mask:
+    """Which effects differ between the least-squares solutions, by more than rounding."""
+    allowed = NEGLIGIBLE * np.abs(gradients[:, :-1]) @ np.abs(factors.null)
+    allowed += np.outer(row_norms(_directions(factors, gradients)), factors.null_floors)
+    found: Mask = (np.abs(gradients[:, :-1] @ factors.null) > allowed).any(axis=1)
+    return found
+
+
+def _is_left_out(estimate: Estimate, name: str) -> bool:
+    """Whether a term that uses the column has lost one of its own columns."""
+    design, kept = estimate.design, estimate.factorization.kept
+    short = (term for term in design.terms if not kept[term.span].all())
+    return name in columns_of(*(design.variables[code].node for t in short for code in t.codes))
+
+
+def _without_dependent(factors: Factorization, gradients: Floats) -> Floats:
+    """The same effects in the one solution whose dependent coefficients are zero."""
+    to_dependent = factors.layout.to_public.dense()[factors.dependent]
+    shifts = np.linalg.solve(to_dependent[:, :-1] @ factors.null, to_dependent)
+    moved: Floats = gradients - gradients[:, :-1] @ factors.null @ shifts
+    return moved

@@ -1,0 +1,1 @@
+"""Tests of constraints, of terms and of nested fits."""

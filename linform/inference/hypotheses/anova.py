@@ -1,0 +1,185 @@
+"""Analysis of variance: the terms of one fit, or the steps between nested fits."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import null_space
+
+from linform.arrays import Floats, Mask
+from linform.errors import LinformError
+from linform.inference.covariance.choice import estimate_covariance
+from linform.inference.estimate import Estimate, estimate_fit
+from linform.inference.hypotheses.nesting import nested_step, require_least_squares, warn_if_robust
+from linform.inference.hypotheses.wald import orthonormal_departures, wald_f
+from linform.inference.uncertainty import NEGLIGIBLE, Covariance, covariance_along
+from linform.linalg.factorization import Factorization, row_norms
+from linform.solvers import Problem
+
+_TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
+
+# A term's name, sum of squares, degrees of freedom and F.
+_Line = tuple[str, float, int, float]
+
+
+def anova_table(pairs: Sequence[tuple[Estimate, Covariance]], typ: Any) -> pd.DataFrame:
+    """statsmodels' table for one fit, or for several from the smallest to the largest."""
+    kind = _TYPES.get(typ) if isinstance(typ, int | np.integer | str) else None
+    if kind is None:
+        raise LinformError(f"typ must be 1, 2 or 3, not {typ!r}.")
+    if not pairs:
+        raise LinformError("anova_lm needs a fit, or several nested fits.")
+    if len(pairs) > 1:
+        if kind != 1:
+            raise LinformError(f"typ={typ!r} describes one fit. To compare several, leave typ out.")
+        return _comparison(pairs)
+    estimate, covariance = pairs[0]
+    require_least_squares(estimate, "anova_lm")
+    if kind == 1:
+        warn_if_robust([covariance], "Type 1 ANOVA")
+        return _table(estimate, list(_sequential(estimate)), estimate.df_resid, means=True)
+    if kind == 2:
+        lines = list(_marginal(estimate, covariance, hierarchical=True))
+    else:
+        lines = list(_marginal(*_sum_coded(estimate, covariance), hierarchical=False))
+    return _table(estimate, lines, covariance.df, means=False)
+
+
+def _table(estimate: Estimate, lines: list[_Line], df_denom: float, means: bool) -> pd.DataFrame:
+    from scipy.special import fdtrc
+
+    lines = [*lines, ("Residual", estimate.factorization.ssr, estimate.df_resid, np.nan)]
+    squares, df, f = np.array([line[1:] for line in lines]).T
+    if estimate.withheld:
+        f[:] = np.nan
+    if means:
+        columns = {"df": df, "sum_sq": squares, "mean_sq": _ratio(squares, df)}
+    else:
+        columns = {"sum_sq": squares, "df": df}
+    columns |= {"F": f, "PR(>F)": fdtrc(df, df_denom, f)}
+    return pd.DataFrame(np.array([*columns.values()]).T, [line[0] for line in lines], [*columns])
+
+
+def _sequential(estimate: Estimate) -> Iterator[_Line]:
+    factors = estimate.factorization
+    effects, layout = factors.effects.copy(), factors.layout
+    if layout.constant is not None:
+        # Later columns are at right angles to the constant. Their share of it is only rounding.
+        later = slice(np.flatnonzero(layout.constant)[-1] + 1, None)
+        effects[later] -= layout.offset * factors.unit_effects[later]
+    for term in estimate.design.terms:
+        if term.codes:
+            squares = float(effects[term.span] @ effects[term.span]) if estimate.tss else 0.0
+            df = int(factors.kept[term.span].sum())
+            yield term.name, squares, df, float(_ratio(squares, df * estimate.scale))
+
+
+def _marginal(estimate: Estimate, covariance: Covariance, hierarchical: bool) -> Iterator[_Line]:
+    """Each term after all others or, if ``hierarchical``, after those that do not contain it."""
+    factors, terms = estimate.factorization, estimate.design.terms
+    # A term that adds nothing to those before it is as if the formula had left it out.
+    present = np.zeros(len(factors.kept), bool)
+    for term in terms:
+        present[term.span] = factors.kept[term.span].any()
+    null = factors.public_null[:, present[factors.dependent]] if not factors.kept.all() else None
+    interactions = [term for term in terms if len(term.codes) > 1] if hierarchical else []
+    for term in terms:
+        if hierarchical and not term.codes:
+            continue
+        above = np.zeros(len(present), bool)
+        for other in interactions:
+            above[other.span] = set(term.codes) < set(other.codes)
+        both = above.copy()
+        both[term.span] = True
+        values, directions = _removal(factors, both & present, null)
+        if (above & present).any():
+            overlap = directions @ _removal(factors, above & present, null)[1].T
+            f = _adjusted_f(estimate, covariance, values, directions, overlap)
+            values = _beside(overlap) @ values
+        else:
+            f = wald_f(estimate, covariance, values, directions)
+        yield term.name, float(values @ values), len(values), f
+
+
+def _sum_coded(estimate: Estimate, covariance: Covariance) -> tuple[Estimate, Covariance]:
+    """The same fit under sum-to-zero contrasts."""
+    if not any(variable.levels for variable in estimate.design.variables.values()):
+        return estimate, covariance
+    rows = estimate.rows.sum_coded()
+    recoded = estimate_fit(rows, Problem(rows, rows.design.names, rows.design.intercept), "qr")
+    if recoded.rank != estimate.rank:
+        raise LinformError(
+            "Type 3 needs sum-to-zero contrasts, but they would change this model: one of its "
+            "contrasts does not tell all levels apart. Use typ=2, or a full set of contrasts."
+        )
+    kind, settings = covariance.kind, covariance.settings
+    return recoded, estimate_covariance(recoded, kind, settings, covariance.use_t)
+
+
+def _removal(factors: Factorization, columns: Mask, null: Floats | None) -> tuple[Floats, Floats]:
+    """What the fit loses with these columns, as orthonormal departures.
+
+    Other columns can stand in for some combinations of them. Only the rest can be tested.
+    """
+    tied = np.zeros(len(columns), bool) if null is None else columns & null.any(axis=1)
+    free = np.flatnonzero(columns & ~tied)
+    constraints = np.zeros((len(free), len(columns) + 1))
+    constraints[np.arange(len(free)), free] = 1
+    if null is not None and tied.any():
+        ties = null[tied][:, null[tied].any(axis=0)]
+        ties = ties / row_norms(ties.T)
+        units = row_norms(ties)
+        combinations = null_space((ties / units[:, None]).T, NEGLIGIBLE).T / units
+        more = np.zeros((len(combinations), len(columns) + 1))
+        more[:, np.flatnonzero(tied)] = combinations
+        constraints = np.concatenate([constraints, more])
+    return orthonormal_departures(factors, constraints)
+
+
+def _adjusted_f(
+    estimate: Estimate, covariance: Covariance, values: Floats, directions: Floats, overlap: Floats
+) -> float:
+    """Test the departures that are uncorrelated with the combinations in ``overlap``'s columns."""
+    if covariance.meat is not None and estimate.ssr:
+        if np.isnan(wald_f(estimate, covariance, values, directions)):
+            return np.nan
+        overlap = covariance_along(estimate, covariance, directions) @ overlap
+    own = _beside(overlap)
+    return wald_f(estimate, covariance, own @ values, own @ directions)
+
+
+def _beside(columns: Floats) -> Floats:
+    """Orthonormal rows at right angles to some independent columns."""
+    rows: Floats = np.linalg.qr(columns, mode="complete")[0].T[columns.shape[1] :]
+    return rows
+
+
+def _comparison(pairs: Sequence[tuple[Estimate, Covariance]]) -> pd.DataFrame:
+    from scipy.special import fdtrc
+
+    estimates = [estimate for estimate, _ in pairs]
+    remedy = "Pass the fits in order, from the smallest to the largest."
+    steps = [nested_step(smaller, larger, remedy) for smaller, larger in pairwise(estimates)]
+    warn_if_robust([covariance for _, covariance in pairs], "Comparing fits")
+    gains, df = np.array([(np.nan, 0), *steps]).T
+    largest = estimates[-1]
+    withheld = any(estimate.withheld for estimate in estimates)
+    f = _ratio(gains, df * (np.nan if withheld else largest.scale))
+    columns = {
+        "df_resid": [float(estimate.df_resid) for estimate in estimates],
+        "ssr": [estimate.factorization.ssr for estimate in estimates],
+        "df_diff": df,
+        "ss_diff": gains,
+        "F": f,
+        "Pr(>F)": fdtrc(df, largest.df_resid, f),
+    }
+    return pd.DataFrame(columns)
+
+
+def _ratio(above: Any, below: Any) -> Floats:
+    """NaN for a term without degrees of freedom, and infinite in a perfect fit."""
+    with np.errstate(all="ignore"):
+        ratio: Floats = np.divide(above, below)
+    return ratio

@@ -1,0 +1,213 @@
+"""t and F tests of linear constraints, with statsmodels' names for their results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import qr
+
+from linform.arrays import Floats
+from linform.errors import LinformError, listing
+from linform.inference.estimate import Estimate
+from linform.inference.hypotheses.constraints import read_constraints, spell
+from linform.inference.hypotheses.nesting import nested_step, warn_if_robust
+from linform.inference.hypotheses.wald import departures, orthonormal_departures, wald_f
+from linform.inference.rank import aliased, equation
+from linform.inference.uncertainty import (
+    Covariance,
+    critical_value,
+    errors_along,
+    estimable,
+    f_p_value,
+    is_undefined,
+    p_values,
+    t_statistics,
+)
+from linform.linalg.factorization import row_norms
+
+# What is left of a constraint that repeats others is rounding, far below this.
+_REPEATED = 1e-13
+
+
+class TTest:
+    """The result of ``t_test``: each constraint ``L @ params = q``, tested alone.
+
+    Attributes
+    ----------
+    effect, sd
+        ``L @ params`` and its standard error.
+    tvalue, statistic, pvalue
+        The test, two-sided. As in statsmodels, one constraint gives ``sd`` and ``tvalue`` the
+        shape (1, 1), and ``pvalue`` none.
+    distribution, df_denom
+        ``"t"`` or ``"norm"``, and the degrees of freedom of t.
+
+    Examples
+    --------
+    >>> test = lf.ols("price ~ size + bedrooms", houses).fit().t_test("size = 100")
+    >>> test.conf_int().round(1)
+    array([[109.4, 169. ]])
+    """
+
+    def __init__(
+        self,
+        constraints: Floats,
+        names: Sequence[str],
+        values: tuple[Floats, Floats, Floats],
+        covariance: Covariance,
+    ) -> None:
+        self._constraints, self._names, self._covariance = constraints, names, covariance
+        self.effect, errors, statistics = values
+        shape = (1, 1) if len(errors) == 1 else (-1,)
+        self.sd = errors.reshape(shape)
+        self.tvalue = self.statistic = statistics.reshape(shape)
+        self.pvalue = p_values(statistics, covariance).squeeze()
+        self.distribution = "t" if covariance.use_t else "norm"
+        self.df_denom = covariance.df
+
+    def __repr__(self) -> str:
+        return str(self.summary().to_string(float_format="{:.6g}".format))
+
+    def conf_int(self, alpha: float = 0.05) -> Floats:
+        """The interval for each ``effect``, as a row of two numbers."""
+        reach = critical_value(alpha, self._covariance) * self.sd.ravel()
+        return np.column_stack([self.effect - reach, self.effect + reach])
+
+    def summary_frame(
+        self, xname: Sequence[str] | None = None, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """A row for each constraint, labelled by ``xname`` or else c0, c1, ..."""
+        count, letter = len(self.effect), "t" if self._covariance.use_t else "z"
+        index = [f"c{number}" for number in range(count)] if xname is None else xname
+        if not pd.api.types.is_list_like(index) or len(index) != count:
+            raise LinformError(f"xname must be a list with a label for each of {count} rows.")
+        tests = [np.ravel(each) for each in (self.effect, self.sd, self.tvalue, self.pvalue)]
+        columns = ["coef", "std err", letter, f"P>|{letter}|", "Conf. Int. Low", "Conf. Int. Upp."]
+        return pd.DataFrame(np.column_stack([*tests, self.conf_int(alpha)]), index, columns)
+
+    def summary(self, xname: Sequence[str] | None = None, alpha: float = 0.05) -> pd.DataFrame:
+        """``summary_frame`` with each constraint spelt out as its label."""
+        spelt = [spell(constraint, self._names) for constraint in self._constraints]
+        return self.summary_frame(spelt if xname is None else xname, alpha)
+
+
+@dataclass(frozen=True)
+class FTest:
+    """The result of ``f_test``: all constraints at once.
+
+    Attributes
+    ----------
+    fvalue, statistic, pvalue
+        The test.
+    df_num, df_denom
+        The number of independent constraints, and the covariance's degrees of freedom.
+
+    Examples
+    --------
+    >>> lf.ols("price ~ size + bedrooms", houses).fit().f_test("size = 0, bedrooms = 0")
+    <F test: F=60.38, p=2.42781e-13, df_denom=44, df_num=2>
+    """
+
+    fvalue: float
+    pvalue: float
+    df_num: int
+    df_denom: float
+    distribution = "F"
+
+    @property
+    def statistic(self) -> float:
+        return self.fvalue
+
+    def summary(self) -> str:
+        """The test in one line."""
+        degrees = f"df_denom={self.df_denom:.0f}, df_num={self.df_num}"
+        return f"<F test: F={self.fvalue:.6g}, p={self.pvalue:.6g}, {degrees}>"
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+
+def t_test(estimate: Estimate, covariance: Covariance, constraints: Any) -> TTest:
+    rows = _identified(estimate, constraints)
+    # The effect is no departure plus q: a large q would round it away.
+    unshifted = np.column_stack([rows[:, :-1], np.zeros(len(rows))])
+    effects, directions = departures(estimate.factorization, unshifted)
+    if not estimate.solution.exact:
+        effects = rows[:, :-1] @ np.nan_to_num(estimate.coef)
+    errors = errors_along(estimate, covariance, directions)
+    statistics = t_statistics(effects + rows[:, -1], errors)
+    return TTest(rows, estimate.design.names, (effects, errors, statistics), covariance)
+
+
+def f_test(estimate: Estimate, covariance: Covariance, constraints: Any) -> FTest:
+    rows = _independent(estimate, _identified(estimate, constraints))
+    values, directions = orthonormal_departures(estimate.factorization, rows)
+    f = wald_f(estimate, covariance, values, directions)
+    unknown = estimate.withheld or not estimate.ssr or is_undefined(covariance, directions).any()
+    if np.isnan(f) and not unknown:
+        raise LinformError(
+            f"These constraints cannot be tested together: their covariance, "
+            f"{covariance.description}, is not positive definite. G clusters can test at most "
+            "G - 1 constraints, and none on the clusters' own dummies. Test fewer, or use "
+            "another cov_type."
+        )
+    return FTest(f, f_p_value(f, len(rows), covariance.df), len(rows), covariance.df)
+
+
+def compare_f_test(
+    estimate: Estimate, restricted: Estimate, covariances: Sequence[Covariance] = ()
+) -> tuple[float, float, float]:
+    """F, its p-value and the number of constraints that lead from one fit to the other."""
+    gain, df = nested_step(restricted, estimate, "Call it as larger.compare_f_test(smaller).")
+    if not df:
+        raise LinformError(
+            "The two fits are the same model, so there is nothing to test. The restricted one "
+            "must leave something out."
+        )
+    warn_if_robust(covariances, "compare_f_test")
+    with np.errstate(all="ignore"):
+        withheld = estimate.withheld or restricted.withheld
+        f = np.nan if withheld else float(np.float64(gain) / df / estimate.scale)
+    return f, f_p_value(f, df, estimate.df_resid), float(df)
+
+
+def _identified(estimate: Estimate, constraints: Any) -> Floats:
+    factors, names = estimate.factorization, estimate.design.names
+    rows = read_constraints(constraints, names)
+    for row in rows[~estimable(estimate, rows[:, :-1])][:1]:
+        involved = {names[column] for column in np.flatnonzero(row[:-1])}
+        causes = (
+            equation(name, combination)
+            for name, combination in aliased(factors, names).items()
+            if name in involved or not involved.isdisjoint(combination)
+        )
+        raise LinformError(
+            f"The fit cannot identify {spell(row, names)}, because of a dependency among its "
+            f"columns: {listing(causes, 2)}. Remove the redundant term, or test a combination "
+            "that the data determine."
+        )
+    return rows
+
+
+def _independent(estimate: Estimate, rows: Floats) -> Floats:
+    """Leave out constraints that follow from the others, and refuse any that contradict them."""
+    # An estimable constraint is settled by what it says of the columns that are kept.
+    matrix = rows[:, :-1] * estimate.factorization.kept
+    matrix = matrix[:, matrix.any(axis=0)]
+    if np.count_nonzero(matrix, axis=0).max(initial=0) <= 1 and matrix.any(axis=1).all():
+        return rows
+    matrix = matrix / np.abs(matrix).max(axis=0)
+    lengths = row_norms(matrix)
+    r, order = qr((matrix / lengths[:, None]).T, mode="r", pivoting=True)
+    count = int(np.count_nonzero(np.abs(r.diagonal()) > _REPEATED))
+    shares = np.linalg.solve(r[:count, :count], r[:count, count:])
+    constants = (rows[:, -1] / lengths)[order]
+    misfits = np.abs(constants[count:] - constants[:count] @ shares)
+    for number in order[count:][misfits > 1e-9 * np.abs(constants).max()][:1]:
+        raise LinformError(
+            f"The constraint {spell(rows[number], estimate.design.names)} contradicts the others, "
+            "so no coefficients could meet them all. Remove one."
+        )
+    return rows.take(np.sort(order[:count]), axis=0)
