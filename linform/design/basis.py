@@ -79,6 +79,7 @@ class _Entries:
 class _Builder:
     def __init__(self, atoms: Sequence[Atom], centres: Sequence[Centre]) -> None:
         self.atoms, self.centres = atoms, centres
+        self.decades = [log10(abs(at) + spread or 1) for at, spread in centres]
         self.program = Program(atoms)
         self.span = Span()
         self.coding, self.to_public, self.levers = _Entries(), _Entries(), _Entries()
@@ -86,16 +87,19 @@ class _Builder:
 
     def add(self, strip: Strip) -> None:
         self._check_size(strip)
-        shifted, covers = Shifted(strip.monomial, {(): 1}, {}), {}
-        if any(self.centres[atom].at for atom, _ in strip.monomial):
-            covers = self.span.covers(strip)
-            shifted = shift(strip.monomial, list(covers), self.centres)
-        self._record_rounding(self._add_features(strip, self._slot(shifted)), strip, shifted)
-        own = Cover(strip.columns, strip.columns, [1.0] * len(strip.columns), strip.scale)
+        monomial, columns = strip.monomial, strip.columns
+        own = Cover(columns, columns, [1.0] * len(columns), strip.scale)
         self.to_public.add_multiple(own, 1)
-        for monomial, factor in shifted.lower.items():
-            for cover in covers[monomial]:
-                self.to_public.add_multiple(cover, factor)
+        if any(self.centres[atom].at for atom, _ in monomial):
+            covers = self.span.covers(strip)
+            shifted = shift(monomial, list(covers), self.centres)
+            features = self._new(self._add_features(strip, self._slot(shifted)), monomial)
+            self._add_levers(features, monomial, shifted)
+            for lower, factor in shifted.lower.items():
+                for cover in covers[lower]:
+                    self.to_public.add_multiple(cover, factor)
+        else:
+            self._new(self._add_features(strip, self._power(monomial, centred=False)), monomial)
         self.span.add(strip)
 
     def finish(self, n_columns: int) -> Basis:
@@ -154,24 +158,31 @@ class _Builder:
         self.coding.add(features, np.take(strip.columns, columns).tolist(), values.tolist())
         return features
 
-    def _record_rounding(self, features: Sequence[int], strip: Strip, shifted: Shifted) -> None:
-        features = [f for f in dict.fromkeys(features) if f not in self.relative_errors]
-        degree = sum(exponent for _, exponent in strip.monomial)
+    def _stored_error(self, monomial: Monomial) -> float:
         # The rounding of float32 moves all powers of a value together, and so hides none.
-        single = degree == 1 and self.atoms[strip.monomial[0][0]].single
-        error = _STORED_ERROR_SINGLE if single else _STORED_ERROR
-        self.relative_errors.update(dict.fromkeys(features, error * max(degree, 1)))
-        for atom, exponent in dict(sorted(pair for m in shifted.polynomial for pair in m)).items():
+        single = len(monomial) == monomial[0][1] == 1 and self.atoms[monomial[0][0]].single
+        return _STORED_ERROR_SINGLE if single else _STORED_ERROR
+
+    def _new(self, features: Sequence[int], monomial: Monomial) -> list[int]:
+        """Those of the features that are new. Their relative error is noted."""
+        degree = sum([exponent for _, exponent in monomial])
+        error = degree * self._stored_error(monomial) if degree else _STORED_ERROR
+        new = {feature: error for feature in features if feature not in self.relative_errors}
+        self.relative_errors |= new
+        return list(new)
+
+    def _add_levers(self, features: list[int], monomial: Monomial, shifted: Shifted) -> None:
+        highest = dict(sorted(pair for term in shifted.polynomial for pair in term))
+        for atom, exponent in highest.items():
             centred = ~self.program.feature(self._power(((atom, 1),), centred=True))
-            lever = error * exponent * abs(self.centres[atom].at)
+            lever = self._stored_error(monomial) * exponent * abs(self.centres[atom].at)
             self.levers.add(features, [centred] * len(features), [lever] * len(features))
 
     def _check_size(self, strip: Strip) -> None:
-        decades = 0.0
-        for atom, exponent in strip.monomial:
-            decades += exponent * log10(abs(self.centres[atom].at) + self.centres[atom].spread or 1)
-        scale = log10(abs(strip.scale.numerator)) - log10(strip.scale.denominator)
-        worst = max(decades, decades + scale, key=abs)
+        worst = sum([exponent * self.decades[atom] for atom, exponent in strip.monomial], 0.0)
+        if strip.scale != 1:
+            scale = log10(abs(strip.scale.numerator)) - log10(strip.scale.denominator)
+            worst = max(worst, worst + scale, key=abs)
         if abs(worst) > _MOST_DECADES:
             raise DataError(
                 f"{strip.term} has values of about 1e{worst:.0f}, whose squares float64 cannot "

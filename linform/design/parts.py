@@ -105,7 +105,7 @@ class TablePart:
             buffer = filler.buffer(size) if buffer is None else buffer[:, :size]
             with np.errstate(all="ignore"):
                 block = filler.block(buffer, self._in_table(rows), precise)
-                if not (self.trusted or isfinite(buffer.sum())):
+                if not (self.trusted or isfinite(np.vdot(buffer, buffer))):
                     self._refuse_undefined()
             block.rows = rows
             block.weights = None if self.weights is None else self.weights[rows]

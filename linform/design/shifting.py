@@ -35,6 +35,9 @@ class Shifted(NamedTuple):
 
 def shift(monomial: Monomial, earlier: Sequence[Monomial], centres: Sequence[Centre]) -> Shifted:
     """``earlier`` lists the other monomials at hand that have no further atoms than this one."""
+    if list(earlier) == [()] and len(monomial) == monomial[0][1] == 1:
+        # The commonest case by far: a plain column after an intercept.
+        return Shifted((), {monomial: 1}, {(): Fraction(-centres[monomial[0][0]].at)})
     fixed = [pair for pair in monomial if not centres[pair[0]].at]
     earlier = [m for m in earlier if [pair for pair in m if not centres[pair[0]].at] == fixed]
     if not earlier:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linform.design.coding import Term, strides
+from linform.design.coding import Subterm, Term, strides
 from linform.design.contrasts import Contrast, Entries, kronecker
 from linform.design.monomials import Exact, Monomial, Scaled, scaled_product
 
@@ -50,25 +50,31 @@ def strips_of(
     terms: Sequence[Term], contrasts: Mapping[str, Contrast], numeric: Mapping[str, list[Scaled]]
 ) -> Iterator[Strip]:
     for term in terms:
-        for codes, full, widths, start in term.subterms:
-            steps = dict(zip(codes, strides(widths), strict=True))
-            factors = tuple(
-                Coded(c, contrasts[c], c in full) for c in sorted(codes) if c in contrasts
-            )
-            offsets = [start]
-            for code, contrast, is_full in factors:
-                cells = range(0, steps[code] * contrast.width(is_full), steps[code] or 1)
-                offsets = [offset + cell for cell in cells for offset in offsets]
-            numbers = [code for code in reversed(codes) if code in numeric]
-            for chosen in product(*(enumerate(numeric[code]) for code in numbers)):
-                step = sum(
-                    steps[c] * column for c, (column, _) in zip(numbers, chosen, strict=True)
-                )
-                value = (
-                    chosen[0][1] if len(chosen) == 1 else scaled_product((v, 1) for _, v in chosen)
-                )
-                if prod(widths):
-                    yield Strip(factors, [at + step for at in offsets], *value, term.name)
+        for subterm in term.subterms:
+            if len(subterm.codes) == 1 and subterm.codes[0] in numeric:
+                for column, value in enumerate(numeric[subterm.codes[0]], subterm.start):
+                    yield Strip((), [column], value.scale, value.monomial, term.name)
+            elif prod(subterm.widths):
+                yield from _crossed(subterm, term.name, contrasts, numeric)
+
+
+def _crossed(
+    subterm: Subterm,
+    name: str,
+    contrasts: Mapping[str, Contrast],
+    numeric: Mapping[str, list[Scaled]],
+) -> Iterator[Strip]:
+    codes, full, widths, start = subterm
+    steps = dict(zip(codes, strides(widths), strict=True))
+    factors = tuple(Coded(c, contrasts[c], c in full) for c in sorted(codes) if c in contrasts)
+    offsets = np.array([start])
+    for code, contrast, is_full in factors:
+        offsets = np.add.outer(steps[code] * np.arange(contrast.width(is_full)), offsets).ravel()
+    numbers = [code for code in reversed(codes) if code in numeric]
+    for chosen in product(*(enumerate(numeric[code]) for code in numbers)):
+        step = sum(steps[code] * column for code, (column, _) in zip(numbers, chosen, strict=True))
+        scale, monomial = scaled_product((value, 1) for _, value in chosen)
+        yield Strip(factors, (offsets + step).tolist(), scale, monomial, name)
 
 
 class Span:

@@ -1,11 +1,12 @@
 """Cholesky factorisation that keeps the column order and steps over dependent columns."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
 
 from linform.arrays import Floats, Mask
+from linform.linalg.triangular import upper_inverse
 
 #: Past this growth, what is left of a column drowns in the rounding of the cross-products.
 UNREADABLE_GROWTH = 3e5
@@ -47,10 +48,10 @@ class Sweep:
 
 def sweep(gram: Floats, rounding: Floats) -> Sweep:
     """Factor ``gram``, where each column carries an error of norm ``rounding``."""
-    r, failed = lapack.dpotrf(gram)
-    if not failed:
+    with suppress(np.linalg.LinAlgError):
+        r = np.linalg.cholesky(gram).T
         pivots = r.diagonal()
-        remainders = lapack.dtrtri(r)[0]
+        remainders = upper_inverse(r)
         remainders *= pivots
         bulk = np.sqrt(gram.diagonal() @ np.square(remainders))
         floors = rounding @ np.abs(remainders)

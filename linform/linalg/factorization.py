@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from linform.arrays import EPS, Floats, Indices, Mask
 from linform.linalg.conditioner import Conditioner
 from linform.linalg.rows import Layout
+from linform.linalg.triangular import upper_inverse
 from linform.linalg.twofold import Twofold
 
 
@@ -93,7 +93,7 @@ class Factorization:
         if len(self.conditioner.weak):
             size = len(r)
             change = self.conditioner.to_working(np.eye(size + 1, size)).high[:size]
-            r = solve_triangular(change, r.T, trans="T").T.copy()
+            r = r @ upper_inverse(change)
         # Each null vector ends in a 1 at its own column.
         r = r * self.kept
         r[:, self.dependent] = -r @ self.null
@@ -112,7 +112,7 @@ def null_in_public(
     public = np.where(real, public, 0.0) / public[own]
     if np.count_nonzero(public[dependent]) > len(dependent):
         # Centring a later column may have drawn on a dependent one.
-        change = solve_triangular(public[dependent], np.eye(len(dependent)), check_finite=False)
+        change = upper_inverse(public[dependent])
         public, bulk = public @ change, np.abs(public) @ np.abs(change)
         public[np.abs(public) < 64 * EPS * bulk] = 0
     return public

@@ -28,6 +28,8 @@ TOLERATED_GROWTH = 200.0
 # Where a pass costs next to nothing, aim for every digit of each coefficient.
 _SMALL_CELLS = 8192
 _SMALL_ERROR = 3e-14
+# Even that pass is saved if the first has this little error, relative to each coefficient alone.
+_SMALL_FIRST_ERROR = 1e-11
 # A pass that is made anyway also takes in the columns with this much growth.
 _WORTHWHILE_GROWTH = 30.0
 _MOST_PASSES = 12
@@ -173,7 +175,8 @@ class _Attempt:
         errors, relative = self.errors
         size = np.abs(self.solution[1])
         if self.is_small:
-            allowed, allowed_relative = _SMALL_ERROR * size, 1e-12
+            aim = _SMALL_ERROR if self.conditioner.precise else _SMALL_FIRST_ERROR
+            allowed, allowed_relative = aim * size, 1e-12
         else:
             allowed = TOLERATED_ERROR * np.maximum(size, self.standard_errors)
             allowed_relative = TOLERATED_ERROR / 5
