@@ -11,11 +11,8 @@ from linform.design.monomials import Atom, Atoms
 from linform.design.reading import Reading
 
 _SAMPLE_ROWS = 64
-# An atom stays as it is if its highest power loses no more bits than this. Few rows can afford
-# more, since a further pass over them costs less than the algebra of centring.
+# An atom stays as it is if its highest power loses no more bits than this.
 _TOLERATED_BITS = 0.6
-_TOLERATED_BITS_IN_FEW_ROWS = 4.0
-_FEW_ROWS = 200
 
 
 class Centre(NamedTuple):
@@ -31,10 +28,7 @@ def choose_centres(found: Atoms, reading: Reading, rows: Indices | None) -> tupl
     ordered = np.sort(np.where(np.isfinite(sample), sample, 0.0), axis=1)
     size = ordered.shape[1]
     picked = ordered[:, [size // 16, size // 2, ~(size // 16)]].tolist()
-    few = len(reading.table if rows is None else rows) <= _FEW_ROWS
-    bits = _TOLERATED_BITS_IN_FEW_ROWS if few else _TOLERATED_BITS
-    pairs = zip(picked, found.degrees, strict=True)
-    return tuple(_centre(values, degree, bits) for values, degree in pairs)
+    return tuple(map(_centre, picked, found.degrees))
 
 
 def _sample(atoms: Sequence[Atom], reading: Reading, rows: Indices | None) -> Floats:
@@ -54,12 +48,12 @@ def _sample(atoms: Sequence[Atom], reading: Reading, rows: Indices | None) -> Fl
     return sample
 
 
-def _centre(quantiles: list[float], degree: int, tolerated_bits: float) -> Centre:
+def _centre(quantiles: list[float], degree: int) -> Centre:
     low, middle, high = quantiles
     spread = high / 2 - low / 2
     if not spread:
         return Centre(middle, abs(middle) * EPS)
-    if degree * log2(1 + abs(middle) / spread) <= tolerated_bits:
+    if degree * log2(1 + abs(middle) / spread) <= _TOLERATED_BITS:
         # Only the order of magnitude matters then, and equal centres share their basis.
         step = max(16 // degree, 1)
         return Centre(0.0, 2.0 ** min(step * round(log2(spread) / step), 1023))

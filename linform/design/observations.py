@@ -186,6 +186,13 @@ class Observations:
             some._part = reader.chosen(self._only_part())
         return some
 
+    def supply(self, *, census: Census | None = None, gram: Floats | None = None) -> None:
+        """Spare these rows the passes for totals that are known by other means."""
+        if census is not None:
+            self._totals.census = census
+        if gram is not None:
+            self._totals.gram, self._totals.finite = gram, True
+
     def recentred(self) -> "Observations":
         """The same rows and columns, about centres that are chosen from these rows."""
         centres = self.source.first(partial(_on, self._parts(), partial(_centres, self.design)))

@@ -24,7 +24,7 @@ from linform.solvers import QR, Solver
 from linform.validation.folds import Folds
 from linform.validation.held_out import HeldOut
 from linform.validation.refits import refitted_errors
-from linform.validation.samples import Sample, problem_of, supply_gram, within
+from linform.validation.samples import Sample, problem_of, within
 
 # Past this growth the training rows' rank is in doubt.
 _MOST_GROWTH = 1e4
@@ -39,7 +39,7 @@ def k_fold(
     if not problem.is_wide and len(batches(every, rows.layout.n_features)) == 1:
         plain = Conditioner.identity(rows.layout.coding)
         grams = measure_grams(rows, Among(folds.coder, len(folds), every), plain)
-        supply_gram(rows, grams.sum(axis=0))
+        rows.supply(gram=grams.sum(axis=0))
     estimate = estimate_fit(rows, problem, solver)
 
     squared, sizes, sure = np.zeros(len(folds)), folds.sizes.copy(), np.zeros(len(folds), bool)

@@ -73,16 +73,9 @@ def within(part: TablePart, places: Indices) -> Indices:
     return held
 
 
-def supply_gram(rows: Observations, gram: Floats) -> None:
-    """Spare the rows the pass that would find their cross-products."""
-    rows._totals.gram, rows._totals.finite = gram, True
-
-
 def _known(rows: Observations, sizes: Mapping[int, int], gram: Floats | None) -> Observations:
     count = sum(sizes.values())
-    rows._totals.census = Census(dict(sizes), count, float(count), Counter())
-    if gram is not None:
-        supply_gram(rows, gram)
+    rows.supply(census=Census(dict(sizes), count, float(count), Counter()), gram=gram)
     return rows
 
 
