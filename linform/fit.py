@@ -10,7 +10,7 @@ import pandas as pd
 
 from linform.errors import LinformError, warn
 from linform.fit_attributes import FitAttributes
-from linform.fit_hints import INSTEAD
+from linform.fit_hints import new_or_exog, refuse_if_known
 from linform.inference import prediction, scoring, statistics, uncertainty
 from linform.inference.covariance.choice import estimate_covariance
 from linform.inference.estimate import Estimate
@@ -86,7 +86,7 @@ class Fit(FitAttributes):
         matrix = uncertainty.covariance_matrix(self._estimate, self._covariance)
         return pd.DataFrame(matrix, self._estimate.labels(), self._estimate.labels())
 
-    def predict(self, new: Any = None, unseen: str = "raise") -> Any:
+    def predict(self, new: Any = None, unseen: str = "raise", *, exog: Any = None) -> Any:
         """The predicted mean: one value for each row of ``new``, on its index.
 
         Parameters
@@ -95,6 +95,8 @@ class Fit(FitAttributes):
             Any kind of data that ``lf.ols`` takes. By default, the fitted rows.
         unseen : {"raise", "nan"}
             What to do about a level that the fit has not seen.
+        exog : optional
+            statsmodels' keyword for ``new``.
 
         Returns
         -------
@@ -109,16 +111,17 @@ class Fit(FitAttributes):
         0    293081.46
         dtype: float64
         """
+        new = new_or_exog(new, exog)
         return self.fittedvalues if new is None else prediction.predict(self._estimate, new, unseen)
 
     def get_prediction(
-        self, new: Any = None, weights: Any = None, unseen: str = "raise"
+        self, new: Any = None, weights: Any = None, unseen: str = "raise", *, exog: Any = None
     ) -> prediction.Prediction:
         """Predictions with standard errors and intervals.
 
         Parameters
         ----------
-        new, unseen
+        new, unseen, exog
             As for `predict`.
         weights : str, Series, array or number, optional
             The new rows' precision weights, which set the width of their prediction intervals.
@@ -131,6 +134,7 @@ class Fit(FitAttributes):
                mean  mean_se
         0  293200.0  10500.0
         """
+        new = new_or_exog(new, exog)
         return prediction.Prediction(self._estimate, self._covariance, new, weights, unseen)
 
     def score(self, new: Any, weights: Any = None, unseen: str = "raise") -> pd.Series:
@@ -200,7 +204,7 @@ class Fit(FitAttributes):
         DataFrame
             The fitted data gains ``fitted``, ``resid``, ``leverage`` and ``cooks_d``. New rows
             gain ``fitted``, the standard error and intervals of `get_prediction`, and
-            ``extrapolation``.
+            ``extrapolation`` (which a loaded fit cannot give).
 
         Examples
         --------
@@ -379,8 +383,7 @@ class Fit(FitAttributes):
     if not TYPE_CHECKING:  # which would take any misspelt attribute for a real one
 
         def __getattr__(self, name: str) -> Any:
-            if name in INSTEAD:
-                raise AttributeError(f"A linform Fit has no {name}. Use {INSTEAD[name]}.")
+            refuse_if_known("Fit", name)
             return object.__getattribute__(self, name)
 
     def __reduce__(self) -> tuple[Any, ...]:

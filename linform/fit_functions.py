@@ -34,7 +34,7 @@ def anova_lm(*fits: Fit, typ: int | str = 1) -> pd.DataFrame:
 
 
 def table(
-    fits: Fit | Iterable[Fit] | Mapping[Any, Fit], labels: Mapping[str, str] | None = None
+    fits: Fit | Iterable[Fit] | Mapping[Any, Fit], labels: Mapping[str, str | None] | None = None
 ) -> "Report":
     """Several fits side by side, with standard errors, stars, N, R² and E_in.
 
@@ -43,7 +43,8 @@ def table(
     fits : list or dict of Fit
         A dict's keys become the columns' titles.
     labels : dict, optional
-        What to show in place of a term's name.
+        What to show in place of a coefficient's or a variable's name. None folds a term, such as
+        fixed effects, into one row of "yes" and "no".
 
     Returns
     -------

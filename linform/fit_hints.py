@@ -1,11 +1,17 @@
-"""What to write in place of the attributes of statsmodels' results that a ``Fit`` lacks."""
+"""For scripts written for statsmodels: what to use in place of the names that linform lacks."""
 
-INSTEAD = {
+from typing import Any
+
+from linform.errors import LinformError
+
+_FIT = {
     **{f"HC{n}_se": f'fit.get_robustcov_results("HC{n}").bse' for n in range(4)},
     **{f"cov_HC{n}": f'fit.get_robustcov_results("HC{n}").cov_params()' for n in range(4)},
     "summary2": "fit.summary(), or fit.tidy() for the coefficient table",
     "mse_model": "fit.ess / fit.df_model",
     "mse_total": "(fit.ess + fit.ssr) / (fit.df_model + fit.df_resid)",
+    "uncentered_tss": "(fit.model.endog**2).sum(), with the weights if there are any",
+    "info_criteria": "fit.aic or fit.bic",
     "k_constant": "fit.rank - fit.df_model",
     "normalized_cov_params": "fit.model.fit().cov_params() / fit.scale",
     "wresid": "fit.resid, times the root of the weights if there are any",
@@ -17,3 +23,24 @@ INSTEAD = {
     "outlier_test": "fit.get_influence().summary_frame(), or fit.check()",
     "remove_data": "fit.save(path) and lf.load(path), which keep no rows",
 }
+_MODEL = {
+    **{name: f"model.fit().{name}" for name in ("params", "nobs", "df_model", "df_resid", "rank")},
+    **{name: f"model.fit().{name}(...)" for name in ("summary", "predict")},
+    "fit_regularized": "model.fit(lf.Ridge(alpha)); there is no lasso",
+    "data": (
+        "model.exog, model.endog or model.fit().augment(). statsmodels' functions that take a "
+        "results object cannot read linform's: see lf.anova_lm, fit.check() and fit.plot"
+    ),
+}
+_INSTEAD = {"Fit": _FIT, "Model": _MODEL}
+
+
+def refuse_if_known(owner: str, name: str) -> None:
+    if instead := _INSTEAD[owner].get(name):
+        raise AttributeError(f"A linform {owner} has no {name}. Use {instead}.")
+
+
+def new_or_exog(new: Any, exog: Any) -> Any:
+    if new is not None and exog is not None:
+        raise LinformError("Pass the new rows once: exog is statsmodels' keyword for new.")
+    return exog if new is None else new

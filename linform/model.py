@@ -11,6 +11,7 @@ from linform.design.parts import TablePart
 from linform.errors import DataError, warn
 from linform.expressions.namespace import Namespace
 from linform.fit import Fit
+from linform.fit_hints import refuse_if_known
 from linform.inference.covariance.choice import estimate_covariance
 from linform.inference.estimate import estimate_fit
 from linform.solvers import Problem
@@ -222,6 +223,12 @@ class Model:
         'log(price)'
         """
         return self._rows.design.response.code
+
+    if not TYPE_CHECKING:  # which would take any misspelt attribute for a real one
+
+        def __getattr__(self, name: str) -> Any:
+            refuse_if_known("Model", name)
+            return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
         return f"<linform Model: {self.formula}>"

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from linform.arrays import Floats, Mask
 from linform.data.columns import as_floats, kind_of
 from linform.design.parts import TablePart
+from linform.errors import LinformWarning, warn
 from linform.inference.diagnostics.influence import RowInfluence
 from linform.inference.estimate import Estimate, Residuals
 from linform.inference.prediction import Intervals, means, residuals_of, rows_and_intervals
@@ -18,6 +20,8 @@ from linform.inference.uncertainty import NEGLIGIBLE, Covariance, critical_value
 
 _ALPHA = 0.05
 _PerRow = Callable[[TablePart], Floats]
+
+_extents: "WeakKeyDictionary[Estimate, _Extent]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,20 +59,25 @@ def augment(
             residuals=estimate.residuals(),
             influence=influence,
         )
-        placed = influence.extreme is not None
-        return rows.source.beside(rows.per_row(fitted_columns, pad=True, placed=placed))
+        return rows.augmented(fitted_columns, placed=influence.extreme is not None)
+    predicted = partial(
+        _predicted, intervals=intervals, critical=critical_value(_ALPHA, covariance)
+    )
+    if estimate.origin is None:
+        warn(
+            LinformWarning(
+                "A loaded fit does not know where its rows lay, so there is no extrapolation "
+                "column. get_prediction(new).summary_frame() gives the rest without this warning."
+            )
+        )
+        return rows.augmented(predicted)
     basis = predictor.basis(estimate.factorization)
     leverages = partial(_leverages, predictor=predictor, hat=basis @ basis.T)
-    measure = partial(_extent, leverages=leverages, names=estimate.design.columns)
-    new_columns = partial(
-        _new_columns,
-        intervals=intervals,
-        critical=critical_value(_ALPHA, covariance),
-        leverages=leverages,
-        extent=estimate.rows.reduce(measure),
-    )
-    columns = rows.per_row(new_columns, pad=True)
-    return rows.source.beside(columns.assign(extrapolation=columns["extrapolation"] == 1))
+    if estimate not in _extents:
+        measure = partial(_extent, leverages=leverages, names=estimate.design.columns)
+        _extents[estimate] = estimate.rows.reduce(measure)
+    flagged = partial(_flagged, predicted=predicted, leverages=leverages, extent=_extents[estimate])
+    return rows.augmented(flagged)
 
 
 def _fitted_columns(
@@ -83,13 +92,20 @@ def _fitted_columns(
     }
 
 
-def _new_columns(
-    part: TablePart, intervals: Intervals, critical: float, leverages: _PerRow, extent: _Extent
-) -> dict[str, Floats]:
+def _predicted(part: TablePart, intervals: Intervals, critical: float) -> dict[str, Floats]:
     columns = intervals.columns(part, critical)
-    fitted = columns.pop("mean")
-    outside = extent.excludes(part, leverages(part)) | np.isnan(fitted)
-    return {"fitted": fitted, **columns, "extrapolation": outside.astype(np.float64)}
+    return {"fitted": columns.pop("mean"), **columns}
+
+
+def _flagged(
+    part: TablePart,
+    predicted: Callable[[TablePart], dict[str, Floats]],
+    leverages: _PerRow,
+    extent: _Extent,
+) -> dict[str, Any]:
+    columns = predicted(part)
+    outside = extent.excludes(part, leverages(part)) | np.isnan(columns["fitted"])
+    return {**columns, "extrapolation": outside}
 
 
 def _extent(part: TablePart, leverages: _PerRow, names: list[str]) -> _Extent:

@@ -18,8 +18,8 @@ class Facts:
     items: Sequence[tuple[str, Cell]]
 
     def lines(self) -> Sequence[Sequence[tuple[str, Cell]]]:
-        """The items line by line: in two columns if all are short, else in one."""
-        if any(len(label) > 22 or len(str(value)) > 16 for label, value in self.items):
+        """The items line by line: in two columns if all are numbers, else in one."""
+        if not all(isinstance(value, Number) for _, value in self.items):
             return [[item] for item in self.items]
         half = (len(self.items) + 1) // 2
         return [self.items[start::half] for start in range(half)]

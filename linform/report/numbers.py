@@ -52,7 +52,7 @@ def fixed(value: float, decimals: int) -> Number:
 
 
 def count(value: float) -> Number:
-    return Number(float(value), f"{value:,.0f}")
+    return Number(float(value), f"{value:z,.0f}")
 
 
 def p_value(value: float) -> Number:

@@ -1,12 +1,15 @@
 """What a reader must be told about a fit, in the words that the summary and the table share."""
 
+from collections.abc import Sequence
+
+from linform.design.coding import Term
 from linform.expressions.nodes import Column, Learned, Node, Pure
 from linform.expressions.syntax import COMPARISONS
 from linform.inference.estimate import Estimate
 from linform.inference.uncertainty import Covariance
 
-#: Past this many coefficients a report lists only the first few of each term.
-MOST_ROWS = 1000
+# Past this many coefficients a report lists only the first few of each term.
+_MOST_ROWS = 1000
 _ROWS_PER_TERM = 10
 
 _COMPARISONS = {name for name, _ in COMPARISONS.values()}
@@ -16,13 +19,23 @@ _UNITS = {
 }
 
 
-def shown_columns(estimate: Estimate) -> list[int]:
-    """The coefficients that a report lists."""
-    columns = range(len(estimate.coef))
-    if len(columns) <= MOST_ROWS:
-        return list(columns)
-    terms = estimate.design.terms
-    return [column for term in terms for column in columns[term.span][:_ROWS_PER_TERM]][:MOST_ROWS]
+def shown_columns(terms: Sequence[Term]) -> list[int]:
+    """The coefficients of these terms that a report lists."""
+    spans = [range(term.span.start, term.span.stop) for term in terms]
+    most = None if sum(map(len, spans)) <= _MOST_ROWS else _ROWS_PER_TERM
+    return [column for span in spans for column in span[:most]][:_MOST_ROWS]
+
+
+def abridgement(terms: Sequence[Term]) -> list[str]:
+    """The note that ``shown_columns`` leaves some out, if it does."""
+    listed = len(shown_columns(terms))
+    total = sum(term.span.stop - term.span.start for term in terms)
+    if listed == total:
+        return []
+    return [
+        f"Only {listed:,} of the {total:,} coefficients are listed, at most {_ROWS_PER_TERM} for "
+        "a term. fit.tidy() has them all."
+    ]
 
 
 def errors_in_words(covariance: Covariance) -> str:
@@ -32,11 +45,6 @@ def errors_in_words(covariance: Covariance) -> str:
 def remarks(estimate: Estimate) -> list[str]:
     """How to read the numbers. The warnings are not among these."""
     found = [estimate.withheld] if estimate.withheld else []
-    if (shown := len(shown_columns(estimate))) < len(estimate.coef):
-        found.append(
-            f"Only {shown:,} of the {len(estimate.coef):,} coefficients are listed, at most "
-            f"{_ROWS_PER_TERM} for a term. fit.tidy() has them all."
-        )
     if not estimate.has_constant:
         found.append(
             "The model has no intercept, so R² is uncentred: it measures the gain over predicting "

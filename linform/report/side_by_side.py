@@ -1,18 +1,20 @@
 """Several fits in one table, a column each."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from math import isnan
 from typing import Any, TypeAlias
 
+from linform.design.coding import Term
 from linform.errors import LinformError, MissingDataWarning
 from linform.inference import statistics
 from linform.inference.estimate import Estimate
 from linform.inference.uncertainty import Covariance, p_values, standard_errors, t_statistics
+from linform.report.labels import Labeller, name_parts
 from linform.report.model import Cell, Grid, Notes, Row
 from linform.report.numbers import count, digits_to_resolve, share, significant
-from linform.report.remarks import errors_in_words, remarks, shown_columns
+from linform.report.remarks import abridgement, errors_in_words, remarks, shown_columns
 from linform.report.report import Report
 
 Pair: TypeAlias = tuple[Estimate, Covariance]
@@ -21,7 +23,7 @@ _STAR_LEVELS = (0.1, 0.05, 0.01)
 
 
 def side_by_side(
-    pairs: Sequence[Pair] | Mapping[Any, Pair], labels: Mapping[str, str] | None = None
+    pairs: Sequence[Pair] | Mapping[Any, Pair], labels: Mapping[str, str | None] | None = None
 ) -> Report:
     """A mapping's keys are the titles. Labels that match no term are ignored."""
     if not pairs:
@@ -35,61 +37,26 @@ def side_by_side(
         titles, fits = [str(title) for title in pairs], list(pairs.values())
     else:
         titles, fits = [f"({number + 1})" for number in range(len(pairs))], list(pairs)
-    labeller = _Labeller(labels or {})
-    grid = Grid(["", *titles], _coefficients(fits, labeller), _footer(fits, labeller))
-    return Report("", [grid, Notes(_notes(titles, fits))])
+    labeller = Labeller(labels or {}, (estimate.design for estimate, _ in fits))
+    footer = [*_hidden_terms(fits, labeller), *_statistics(fits, labeller)]
+    grid = Grid(["", *titles], _coefficients(fits, labeller), footer)
+    return Report("", [grid, Notes(_notes(titles, fits, labeller))])
 
 
-class _Labeller:
-    """Labels a column by its own name, or else by those of the variables in it."""
-
-    def __init__(self, labels: Mapping[str, str]) -> None:
-        self._exact = {str(name): str(label) for name, label in labels.items()}
-        self._unspaced = {name.replace(" ", ""): label for name, label in self._exact.items()}
-
-    def variable(self, code: str) -> str:
-        return self._exact.get(code, self._unspaced.get(code.replace(" ", ""), code))
-
-    def column(self, name: str, codes: Sequence[str]) -> str:
-        # Spaces mean nothing in an expression, but they tell levels apart.
-        label = self.variable(name) if name == ":".join(codes) else self._exact.get(name, name)
-        if label != name:
-            return label
-        parts = _parts(name, codes)
-        labelled = [self._part(code, part) for code, part in parts.items()]
-        return name if labelled == list(parts.values()) else " × ".join(labelled)
-
-    def _part(self, code: str, part: str) -> str:
-        label = self.variable(code)
-        if part == code:
-            return label
-        level = re.sub(r"^\[(T\.)?|^\.|\]$", "", part[len(code) :])
-        return self._exact.get(part, part if label == code else f"{label}: {level}")
+def _listed_terms(estimate: Estimate, labeller: Labeller) -> list[Term]:
+    return [term for term in estimate.design.terms if not labeller.hides(term)]
 
 
-def _parts(name: str, codes: Sequence[str]) -> dict[str, str]:
-    """``g[T.b]:x`` as ``g[T.b]`` and ``x``, by variable. Levels may hold colons too.
-
-    A column need not use all of its term's variables, and a contrast may name it in any way.
-    """
-    if len(codes) == 1:
-        return {codes[0]: name}
-    pattern = "".join(rf"(?:({re.escape(code)}(?:\[.*?\]|\..*?)?):)?" for code in codes)
-    found = re.fullmatch(pattern, f"{name}:", re.DOTALL)
-    if found is None:
-        return {name: name}
-    return {code: part for code, part in zip(codes, found.groups(), strict=True) if part}
-
-
-def _coefficients(fits: Sequence[Pair], labeller: _Labeller) -> list[Row]:
+def _coefficients(fits: Sequence[Pair], labeller: Labeller) -> list[Row]:
     """Two rows for each name that any fit lists. ``b:a`` shares the row of ``a:b``."""
     labels: dict[Any, str] = {}
     columns = []
     for estimate, _ in fits:
-        design, shown, places = estimate.design, set(shown_columns(estimate)), {}
-        for term in design.terms:
-            for column, name in enumerate(design.names[term.span], term.span.start):
-                key = frozenset(_parts(name, term.codes).values())
+        terms = _listed_terms(estimate, labeller)
+        shown, places = set(shown_columns(terms)), {}
+        for term in terms:
+            for column, name in enumerate(estimate.design.names[term.span], term.span.start):
+                key = frozenset(name_parts(name, term.codes).values())
                 places[key] = column
                 if column in shown and key not in labels:
                     labels[key] = labeller.column(name, term.codes)
@@ -125,7 +92,19 @@ def _cells(estimate: Estimate, covariance: Covariance) -> Callable[[int], tuple[
     return cell
 
 
-def _footer(fits: Sequence[Pair], labeller: _Labeller) -> list[Row]:
+def _hidden_terms(fits: Sequence[Pair], labeller: Labeller) -> list[Row]:
+    """A row for each, to say which fits have it."""
+    hidden = [
+        [labeller.term(term) or term.name for term in estimate.design.terms if labeller.hides(term)]
+        for estimate, _ in fits
+    ]
+    return [
+        [label, *("yes" if label in own else "no" for own in hidden)]
+        for label in dict.fromkeys(chain(*hidden))
+    ]
+
+
+def _statistics(fits: Sequence[Pair], labeller: Labeller) -> list[Row]:
     estimates = [estimate for estimate, _ in fits]
     rows: list[Row] = [
         ["Response", *(labeller.variable(each.design.response.code) for each in estimates)],
@@ -138,7 +117,7 @@ def _footer(fits: Sequence[Pair], labeller: _Labeller) -> list[Row]:
     return rows
 
 
-def _notes(titles: Sequence[str], fits: Sequence[Pair]) -> list[str]:
+def _notes(titles: Sequence[str], fits: Sequence[Pair], labeller: Labeller) -> list[str]:
     """Each remark once, with the titles of its fits unless it holds for all."""
     concerned: dict[str, list[str]] = defaultdict(list)
     for title, (estimate, covariance) in zip(titles, fits, strict=True):
@@ -150,7 +129,8 @@ def _notes(titles: Sequence[str], fits: Sequence[Pair]) -> list[str]:
         warnings = (*estimate.notes, *covariance.notes)
         # N already tells of dropped rows.
         told = [str(each) for each in warnings if not isinstance(each, MissingDataWarning)]
-        for text in dict.fromkeys(told + remarks(estimate)):
+        told += remarks(estimate) + abridgement(_listed_terms(estimate, labeller))
+        for text in dict.fromkeys(told):
             concerned[text] += [title]
     notes += [
         text if len(some) == len(fits) else f"{', '.join(some)}: {text}"

@@ -15,7 +15,7 @@ from linform.report.numbers import (
     share,
     significant,
 )
-from linform.report.remarks import errors_in_words, remarks, shown_columns
+from linform.report.remarks import abridgement, errors_in_words, remarks, shown_columns
 from linform.report.report import Report
 
 _LONGEST_FORMULA = 600
@@ -25,7 +25,7 @@ def summarize(estimate: Estimate, covariance: Covariance, alpha: float = 0.05) -
     """It reads no more than a saved fit holds, so a loaded fit has the same summary."""
     check_alpha(alpha)
     whole = glance(estimate, covariance)
-    notes = [*remarks(estimate), *_baselines(estimate)]
+    notes = [*remarks(estimate), *abridgement(estimate.design.terms), *_baselines(estimate)]
     if covariance.meat is not None and whole["df_model"] and isnan(whole["fvalue"]):
         notes.append(
             "There is no overall F test: this covariance cannot measure all the slopes at once, "
@@ -81,7 +81,7 @@ def _rows(estimate: Estimate) -> str:
 
 
 def _coefficients(estimate: Estimate, covariance: Covariance, alpha: float) -> Grid:
-    names, shown = estimate.design.names, shown_columns(estimate)
+    names, shown = estimate.design.names, shown_columns(estimate.design.terms)
     if estimate.withheld:
         return Grid(["", "Estimate"], [[names[j], significant(estimate.coef[j])] for j in shown])
     values = tidy_values(estimate.coef, standard_errors(estimate, covariance), covariance, alpha)

@@ -84,3 +84,21 @@ def test_on_dask_it_is_lazy_and_the_same(houses, size):
 def test_no_rows_gain_their_columns_too(houses):
     twins = houses.assign(twin=houses["size"] + 1e-6 * houses.bedrooms)
     assert lf.ols("price ~ size + twin", twins).fit().augment(twins[:0]).shape == (0, 11)
+
+
+def test_a_loaded_fit_gives_new_rows_all_but_the_flag(houses, tmp_path):
+    lf.ols(FORMULA, houses).fit().save(tmp_path / "fit.json")
+    loaded, new = lf.load(tmp_path / "fit.json"), houses.head()
+    reference = smf.ols(FORMULA, houses).fit().get_prediction(new).summary_frame()
+    with pytest.warns(lf.LinformWarning, match="no extrapolation column"):
+        table = loaded.augment(new)
+    pd.testing.assert_frame_equal(table, new.join(reference.rename(columns={"mean": "fitted"})))
+    with pytest.raises(lf.LinformError, match="loaded fit"):
+        loaded.augment()
+
+
+def test_results_stay_with_their_rows_on_a_shuffled_dask_frame(houses):
+    shuffled = dd.from_pandas(houses, npartitions=4).shuffle("bedrooms")
+    fit, reference = lf.ols(FORMULA, shuffled).fit(), smf.ols(FORMULA, houses).fit()
+    for table in (fit.augment().compute(), fit.augment(shuffled).compute()):
+        np.testing.assert_allclose(table.fitted, reference.predict(table))

@@ -35,7 +35,8 @@ def crime_study(smf, anova_lm):
     yield smf.ols(model.formula, data=states, subset=typical).fit(cov_type="HC3").bse
 
     grid = pd.DataFrame({"poverty": [10, 20], "single": 25, "region": "mixed"})
-    yield full.get_prediction(grid).summary_frame(alpha=0.05)
+    yield full.get_prediction(exog=grid).summary_frame(alpha=0.05)
+    yield full.predict(exog=grid)
 
 
 def investment_study(smf, anova_lm):
@@ -81,3 +82,12 @@ def test_an_attribute_that_only_statsmodels_has_names_its_replacement(houses):
         _ = fit.HC3_se
     with pytest.raises(AttributeError, match="rsquare"):
         _ = fit.rsquare
+    with pytest.raises(AttributeError, match=r"model\.fit\(\)\.summary"):
+        fit.model.summary()
+    with pytest.raises(AttributeError, match=r"lf\.anova_lm"):
+        sm.stats.anova_lm(fit, typ=2)
+
+
+def test_new_rows_are_passed_once(houses):
+    with pytest.raises(lf.LinformError, match="once"):
+        lf.ols("price ~ size", houses).fit().predict(houses, exog=houses)

@@ -169,11 +169,11 @@ def test_the_design_matrix_stands_in_for_a_formula_that_cannot_run(data, formula
 
 def test_a_constant_that_changed_since_the_fit_is_not_blamed_on_statsmodels(data):
     k = 2
-    fit = lf.ols("y ~ I(x / k)", data).fit()
+    fit = lf.ols("y ~ I(x / (k + 1))", data).fit()
     k += 1
     comparison = fit.compare_statsmodels()
     assert comparison.agrees
-    assert "computes other values for I(x / k)" in prose(comparison)
+    assert "computes other values for I(x / (k + 1))" in prose(comparison)
 
 
 def test_partitioned_data(data):
@@ -216,3 +216,24 @@ def test_refusals(houses, tmp_path, monkeypatch):
     monkeypatch.setattr(reference, "MOST_CELLS", 90)
     with pytest.raises(lf.LinformError, match="47 rows by 2 columns, is too large"):
         fit.compare_statsmodels()
+
+
+def test_tiny_p_values_that_differ_are_not_said_to_agree():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=900)
+    fit = lf.ols("y ~ x", {"x": x, "y": x + rng.normal(size=900)}).fit(cov_type="HC1")
+    rows = [line.split() for line in fit.compare_statsmodels().as_text().splitlines()]
+    _, ours, theirs, digits, mark = [row for row in rows if row[:1] == ["x"]][-1]
+    assert float(theirs) * 1e10 < float(ours) < 1e-100
+    assert (digits, mark) == ("0", "differs")
+
+
+def test_statsmodels_gets_the_constants_that_the_model_froze(data, tmp_path):
+    def fitted(source, unit):
+        return lf.ols("y ~ I(x / unit) + np.log(w) + square(x) + g", source).fit()
+
+    data.to_parquet(tmp_path / "data.parquet")
+    for source in (data, tmp_path / "data.parquet"):
+        comparison = fitted(source, 3.0).compare_statsmodels()
+        assert comparison.agrees
+        assert "On the same formula" in str(comparison)

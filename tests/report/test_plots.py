@@ -327,3 +327,21 @@ def test_without_matplotlib_the_message_names_the_extra():
     )
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert 'pip install ".[plot]"' in run.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("dtype", [int, float, "Int64"])
+def test_a_dummy_is_drawn_as_a_factor(data, dtype):
+    data["treated"] = (data.g == "b").astype(dtype)
+    plot = lf.ols("y ~ treated * x", data).fit().plot
+    assert plot.fit().get_xlabel() == "x"
+    ax = plot.fit("x", "treated")
+    for value, line in enumerate(ax.lines):
+        own = smf.ols("y ~ x", data[data.treated == value]).fit()
+        assert_allclose(line.get_ydata(), own.params @ np.vander(line.get_xdata(), 2, True).T)
+    assert [text.get_text().strip() for text in ax.get_legend().get_texts()] == ["0", "1"]
+
+
+def test_a_held_time_is_captioned_to_the_second(data):
+    data["when"] = pd.date_range("2024-03-01 08:00:00.25", periods=90, freq="D", tz="UTC")
+    title = lf.ols("y ~ x + when", data).fit().plot.fit("x").get_title()
+    assert title.endswith("at when = 2024-04-14 08:00:00")

@@ -71,3 +71,22 @@ def test_bad_arguments_are_refused(houses):
         lf.table([])
     with pytest.raises(lf.LinformError, match="labels must be a dict"):
         lf.table([lf.ols("price ~ size", houses).fit()], labels=["A"])
+
+
+def test_a_columns_label_reaches_its_factor_and_its_quoted_name(houses):
+    data = houses.assign(rooms=houses.bedrooms.clip(3, 4), **{"floor area": houses["size"]})
+    fit = lf.ols("price ~ C(rooms, Treatment(4)) + `floor area`", data).fit()
+    table = lf.table([fit], {"rooms": "Rooms", "floor area": "Area"})
+    assert labels_of(table)[:3] == ["Intercept", "Rooms: 3", "Area"]
+
+
+@pytest.mark.parametrize("key", ["firm", "C(firm)"])
+def test_a_term_labelled_none_folds_into_one_row(key):
+    rng = np.random.default_rng(0)
+    data = {"firm": np.arange(2002) // 2, "x": rng.normal(size=2002), "y": rng.normal(size=2002)}
+    fits = [lf.ols(formula, data).fit() for formula in ("y ~ x", "y ~ x + C(firm)")]
+    table = lf.table(fits, {key: None, "Intercept": None})
+    assert labels_of(table) == ["x", "Intercept", "firm", "Response", "N", "R²", "E_in"]
+    assert ["firm", "no", "yes"] in [line.split() for line in str(table).splitlines()]
+    assert "are listed" in str(lf.table(fits))
+    assert "are listed" not in str(table)

@@ -80,8 +80,7 @@ def measure_agreement(estimate: Estimate, covariance: Covariance) -> Agreement:
         reference,
         Pair(estimate.coef, reference.coef, floor),
         Pair(errors, reference.errors, floor),
-        # A tiny p-value magnifies the last digits of its statistic.
-        Pair(p_values(t_statistics(estimate.coef, errors), covariance), reference.p_values, 1e-100),
+        Pair(p_values(t_statistics(estimate.coef, errors), covariance), reference.p_values),
         Pair(
             np.array([glance[name] for name in STATISTICS], float),
             np.array([reference.statistics[name] for name in STATISTICS]),

@@ -16,7 +16,7 @@ from linform.data.columns import kind_of, normalize
 from linform.design.parts import TablePart
 from linform.errors import LinformError, counted, listing
 from linform.expressions.namespace import Namespace
-from linform.expressions.nodes import Foreign, columns_of, walk
+from linform.expressions.nodes import Constant, Foreign, columns_of, walk
 from linform.inference.estimate import Estimate
 from linform.inference.uncertainty import Covariance
 
@@ -151,7 +151,12 @@ def _used_columns(estimate: Estimate, names: list[str]) -> pd.DataFrame:
     if any(table.columns[name].ndim > 1 for table in tables for name in names):
         raise _Obstacle("the data holds a matrix as one column")
     frames = [pd.DataFrame({name: table.columns[name] for name in names}) for table in tables]
-    return pd.concat(frames, ignore_index=True)
+    data = pd.concat(frames, ignore_index=True)
+    # Before 0.15, statsmodels takes text only as objects, with NaN for a gap.
+    for name in names:
+        if isinstance(data[name].dtype, pd.StringDtype):
+            data[name] = pd.Series(data[name].to_numpy(object, na_value=np.nan), dtype=object)
+    return data
 
 
 def _check_read_as_numbers(code: str, kind: str, columns: list[str], data: pd.DataFrame) -> None:
@@ -179,9 +184,11 @@ def _build(estimate: Estimate, data: pd.DataFrame) -> tuple[Floats, Floats]:
         ours, theirs = set(design.names), set(model.exog_names)
         extra = [name for name in model.exog_names if name not in ours]
         lacking = [name for name in design.names if name not in theirs]
+        changes = [f"adds {listing(extra)}"] * bool(extra)
+        changes += [f"lacks {listing(lacking)}"] * bool(lacking)
         raise _Obstacle(
-            f"from the formula it builds other columns (it adds {listing(extra) or 'none'}, and "
-            f"lacks {listing(lacking) or 'none'})"
+            "from the formula it builds other columns "
+            f"(it {' and '.join(changes) or 'orders them differently'})"
         )
     if len(model.endog) != len(estimate.rows):
         raise _Obstacle(
@@ -196,12 +203,14 @@ def _build(estimate: Estimate, data: pd.DataFrame) -> tuple[Floats, Floats]:
 def _names(estimate: Estimate) -> list[Any]:
     """What the formula may call on: as much as an analyst's script would have imported."""
     design = estimate.design
-    nodes = (variable.node for variable in (design.response, *design.variables.values()))
-    calls = (part for node in nodes for part in walk(node) if isinstance(part, Foreign))
-    functions = {call.name: call.function for call in calls}
+    variables = (design.response, *design.variables.values())
+    nodes = [node for variable in variables for node in walk(variable.node)]
+    # The model's own come first: the caller's may have changed or gone out of scope since.
+    frozen = {node.text: node.value for node in nodes if isinstance(node, Constant)}
+    frozen |= {node.name: node.function for node in nodes if isinstance(node, Foreign)}
     built_in = {"np": np, "pd": pd} | {name: getattr(np, name) for name in _BARE_FUNCTIONS}
     caller = Namespace.of_caller()
-    return [functions, caller.local_names, caller.global_names, built_in]
+    return [frozen, caller.local_names, caller.global_names, built_in]
 
 
 def _differences(

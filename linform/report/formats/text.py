@@ -109,7 +109,9 @@ def _aligned(column: Row, by_point: bool) -> list[str]:
         if isinstance(cell, Number)
     }
     longest = max(tails.values(), default=0)
+    # Text ends where the figures do, before their stars and brackets.
+    hang = max((len(cell.suffix) for cell in column if isinstance(cell, Number)), default=0)
     return [
-        one_line(cell) + " " * (longest - tails.get(row, longest))
+        one_line(cell) + " " * (longest - tails[row] if row in tails else hang)
         for row, cell in enumerate(column)
     ]

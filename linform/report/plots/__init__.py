@@ -41,8 +41,8 @@ class Plots:
         Parameters
         ----------
         x : str, optional
-            The column to plot along; by default the first continuous one. A factor gets a mean
-            and an interval for each level.
+            The column to plot along; by default the first continuous one. A factor or a 0/1
+            column gets a mean and an interval for each level.
         y : str, optional
             A second column. A continuous one gives the surface over both, and a factor a curve
             for each of its levels.

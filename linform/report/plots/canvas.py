@@ -4,6 +4,7 @@ from textwrap import fill
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from linform.arrays import Floats
 from linform.errors import LinformError
@@ -62,8 +63,9 @@ def shown(value: object) -> str:
 
 
 def shown_label(label: object) -> str:
-    """In full, but for the time of day of a plain date."""
-    return str(label).removesuffix(" 00:00:00")
+    """In full, but a time to the second, and a plain date without one."""
+    text = f"{label:%Y-%m-%d %H:%M:%S}" if isinstance(label, pd.Timestamp) else str(label)
+    return text.removesuffix(" 00:00:00")
 
 
 def set_title(ax: Any, *lines: str) -> None:

@@ -35,13 +35,13 @@ def draw_points(ax: Any, x: Floats, y: Floats, within: Sequence[float] = ()) -> 
     mesh.sticky_edges.x.clear()
     mesh.sticky_edges.y.clear()
     lone = (counts <= _SPARSE)[cells]
-    ax.scatter(x[lone], y[lone], s=5, color=DATA, alpha=0.55, linewidths=0, rasterized=True)
+    ax.scatter(x[lone], y[lone], s=7, color=DATA, alpha=0.7, linewidths=0, rasterized=True)
 
 
 def draw_dots(ax: Any, *coordinates: Floats, color: str = DATA, total: int | None = None) -> None:
     """The more dots the axes get in ``total``, the smaller and fainter each is."""
     total = max(total or len(coordinates[0]), 1)
-    size, alpha = np.clip(220 / total**0.5, 5, 24), np.clip(9 / total**0.5, 0.35, 0.8)
+    size, alpha = np.clip(220 / total**0.5, 7, 24), np.clip(12 / total**0.5, 0.5, 0.8)
     ax.scatter(*coordinates, s=size, color=color, alpha=alpha, linewidths=0)
 
 

@@ -75,7 +75,7 @@ def draw_contour(estimate: Estimate, x: Any, y: Any, ax: Any) -> Any:
         marks += ax.plot(*path.T, ".-", color=MODEL, lw=1.2, markevery=every, label="Path")
         marks += ax.plot(*path[0], "o", color=MODEL, fillstyle="none", ms=8, label="Start")
     elif not solution.exact:
-        marks += ax.plot(*path[0], "o", color=MODEL, label="This fit")
+        marks += ax.plot(*path[0], "o", color=MODEL, ms=4, label="This fit", zorder=4)
     ax.legend(handles=marks, fontsize="small", edgecolor="none")
     ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
     ax.locator_params(nbins=6)

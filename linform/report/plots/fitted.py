@@ -43,12 +43,21 @@ def draw_fit(
         raise LinformError(f"Name two different columns, not {x!r} twice.")
     curves = Curves.of(estimate, covariance)
     # Continuous columns come first.
-    varied = sorted(named or design.columns, key=lambda name: curves.levels(name) is not None)
+    varied = sorted(named or design.columns, key=lambda name: _levels(curves, name) is not None)
     varied = varied[: len(named) or 1]
     view = _View(curves, curves.held(varied, at), alpha)
-    if len(varied) == 2 and curves.levels(varied[1]) is None:
+    if len(varied) == 2 and _levels(curves, varied[1]) is None:
         return view.surface(ax, *varied)
     return view.along(ax, *varied)
+
+
+def _levels(curves: Curves, name: str) -> list[Any] | None:
+    """None for a continuous column. A 0/1 dummy is not one: nothing lies between its values."""
+    column = curves.data[name]
+    if (levels := curves.levels(name)) is not None or kind_of(column) != "number":
+        return levels
+    is_dummy = (column.min(), column.max()) == (0, 1) and column.dropna().isin([0, 1]).all()
+    return [0, 1] if is_dummy else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +70,9 @@ class _View:
 
     def along(self, ax: Any, x: str, by: str | None = None) -> Any:
         """A curve, or a mean per level of a factor. With ``by``, one for each of its levels."""
-        curves, levels = self.curves, self._levels(x, _MOST_LEVELS)
+        curves, levels = self.curves, self._few_levels(x, _MOST_LEVELS)
         steps = curves.steps(x, _CURVE_STEPS, follow_data=True) if levels is None else levels
-        groups = {} if by is None else {by: self._levels(by, len(LEVELS))}
+        groups = {} if by is None else {by: self._few_levels(by, len(LEVELS))}
         grid = curves.on_grid(groups | {x: steps}, self.held, self.alpha)
         means, reaches = grid.reshape(2, -1, len(steps))
         group = np.zeros(len(curves.data), int) if by is None else self._codes(by, groups[by])
@@ -150,8 +159,8 @@ class _View:
             own = rows[group[rows] == number]
             draw_dots(ax, x[own], y[own], color=color, total=len(rows))
 
-    def _levels(self, name: str, most: int) -> list[Any] | None:
-        levels = self.curves.levels(name)
+    def _few_levels(self, name: str, most: int) -> list[Any] | None:
+        levels = _levels(self.curves, name)
         if levels is not None and len(levels) > most:
             raise LinformError(
                 f"{name} has {len(levels):,} levels, and this plot can tell {most} apart. Hold it "
