@@ -11,6 +11,8 @@ from linform.arrays import Indices
 from linform.data.columns import Values, kind_of, normalize
 from linform.errors import DataError, counted, listing
 
+_TEXT_ROWS = 2**15
+
 
 def align(role: str, values: Any, index: pd.Index, chosen: Indices | None = None) -> pd.Series:
     """A copy of ``values`` for the ``chosen`` rows of ``index``: by label, else by position."""
@@ -51,6 +53,8 @@ def _by_label(role: str, values: pd.Series, index: pd.Index) -> pd.Series:
 
 def subset_positions(subset: Any, index: pd.Index) -> Indices:
     """The rows that a boolean mask, a list of index labels or a slice of labels picks."""
+    if isinstance(subset, tuple) and len(subset) == 1 and isinstance(subset[0], np.ndarray):
+        (subset,) = subset  # as np.where gives it
     if not isinstance(subset, slice):
         if not pd.api.types.is_list_like(subset):
             raise DataError(
@@ -103,4 +107,10 @@ def as_series(role: str, values: Any) -> pd.Series:
     listed = pd.api.types.is_list_like(values, allow_sets=False)
     if not listed or isinstance(values, Mapping) or getattr(values, "ndim", 1) != 1:
         raise DataError(f"{role} must hold one value for each row: a Series, an array or a list.")
+    if isinstance(values, np.ndarray) and values.dtype.kind == "U" and len(values) > _TEXT_ROWS:
+        # pandas makes a Python string of every cell on the way, so give it a few at a time.
+        pieces = np.array_split(values, len(values) // _TEXT_ROWS + 1)
+        return pd.concat(map(pd.Series, pieces), ignore_index=True)
+    if isinstance(values, np.ndarray) and not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder("="))
     return pd.Series(values, copy=False)

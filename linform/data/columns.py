@@ -19,7 +19,7 @@ from linform.errors import DataError
 Values: TypeAlias = NDArray[Any] | pd.Series
 
 _DAY = np.timedelta64(1, "D")
-_TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+_TIMES = (datetime.date, datetime.timedelta)
 _NUMBERS = (Real, Decimal, np.bool_)
 _PLAIN = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
 

@@ -5,12 +5,12 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from linform.arrays import Indices
 from linform.errors import listing
 
 _SEPARATORS = {";": ";", "\t": "\\t", "|": "|", ",": ",", " ": "\\s+"}
@@ -21,20 +21,22 @@ _MONTH = (
 _TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m|z|utc|[+-]\d\d:?\d\d)?"
 _DATE = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    rf"(?:\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{4}}[-/]\d\d|\d\d?/\d{{4}}"
+    rf"(?:\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{4}}[-/](?:0\d|1[0-2])|\d\d?/\d{{4}}"
     rf"|\d{{1,2}}(?:st|nd|rd|th)?[- .]*{_MONTH}(?:[- ,]*\d{{2,4}})?"
     rf"|{_MONTH}[- ]*(?:\d{{1,2}}(?:st|nd|rd|th)?,? )?\d{{2,4}})(?:[t ,]+{_TIME})?|{_TIME}"
 )
 _MONEY = r"(?:[a-z]{0,2}[$€£¥₹₩₽₪]|usd|eur|gbp|chf|jpy|kr\.?|zł)"
 _NUMBER = re.compile(
-    rf"(?:'|=\"?)?[<>~≈≤≥]? ?\(?[-+−–]? ?{_MONEY}? ?[-+−–]?(?:\d[\d,.' ’_]*|[.,]\d+)(?:e[-+]?\d+)?"
+    rf"(?:'|=\"?)?[~≈]? ?\(?[-+−–]? ?{_MONEY}? ?[-+−–]?(?:\d[\d,.' ’_]*|[.,]\d+)(?:e[-+]?\d+)?"
     rf"(?: ?(?:%|{_MONEY}|[km]))?[-)*\"]*"
 )
 _WITH_UNIT = re.compile(r"[-+]?\d[\d,.]* ?([^\d]{1,12}(?:(?<=[a-z^])[23])?)")
 _PLACEHOLDERS = {"", *re.split(" ", "- -- – — ? . .. ... na n/a n.a. nan null none missing")}
-_SHEET_ERROR = re.compile(r"#[a-z/0]+[!?]?|#+")
+# A sheet's errors, and bounds, which stand among measurements ("<0.5") as among bands ("<18").
+_NEUTRAL = re.compile(r"#[a-z/0]+[!?]?|#+|[<>≤≥].*")
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _MOST_READ = 1000
+_MOST_LEVELS = 12
 
 
 def why_absent(name: str, first_rows: pd.DataFrame) -> str:
@@ -64,13 +66,11 @@ def why_absent(name: str, first_rows: pd.DataFrame) -> str:
                     f"The header {column[:60]!r} holds several names, so the file looks read "
                     f'with the wrong separator: use pd.read_csv(..., sep=r"{spelling}").'
                 )
-    for row, cells in enumerate(first_rows.reset_index(allow_duplicates=True).to_numpy(object)):
-        words = (re.split(r"[;\t|,]", cell) for cell in cells if isinstance(cell, str))
-        if any(fold(name) == fold(word) for split in words for word in split):
-            return (
-                f"The name stands in data row {row + 1}, so the file looks read with the wrong "
-                "header row: skip the lines above it with pd.read_csv(..., skiprows=...)."
-            )
+    if (row := _header_row(name, first_rows)) is not None:
+        return (
+            f"The name stands in data row {row + 1}, so the file looks read with the wrong "
+            "header row: skip the lines above it with pd.read_csv(..., skiprows=...)."
+        )
     if columns and sum(bool(_NUMBER.fullmatch(fold(c))) for c in columns) * 2 > len(columns):
         return (
             f"The column names are numbers ({listing(columns)}), so the header row looks missing: "
@@ -83,6 +83,17 @@ def why_absent(name: str, first_rows: pd.DataFrame) -> str:
     return f"{guess}The columns are {listing(map(repr, columns), 12) or 'none'}."
 
 
+def _header_row(name: str, first_rows: pd.DataFrame) -> int | None:
+    """A row that holds the name. Unless the header has gaps, a row with numbers is data."""
+    gaps = any(str(label).startswith("Unnamed: ") for label in first_rows.columns[1:])
+    numbers = first_rows.select_dtypes(["number", "bool"]).notna().any(axis=1).tolist()
+    for row, cells in enumerate(first_rows.reset_index(allow_duplicates=True).to_numpy(object)):
+        words = (re.split(r"[;\t|,]", cell) for cell in cells if isinstance(cell, str))
+        if (gaps or not numbers[row]) and fold(name) in map(fold, chain.from_iterable(words)):
+            return row
+    return None
+
+
 def fold(text: str) -> str:
     """Text without the differences that a reader cannot see or does not mean."""
     if not text.isascii():
@@ -90,26 +101,23 @@ def fold(text: str) -> str:
     return " ".join(text.casefold().replace('"', "").split())
 
 
-def unconverted_cell(levels: Sequence[Any], counts: Indices) -> tuple[str, Any] | None:
-    """If text levels are mostly numbers or dates, say which, with the most telling cell."""
-    kind = _intended_kind(levels, counts)
-    if kind is None:
-        return None
+def telling_cell(cells: Sequence[Any], kind: str) -> Any:
+    """The cell that best shows why these ``numbers`` or ``dates`` were left as text."""
     pattern = _DATE if kind == "dates" else _NUMBER
-    written = np.array([str(level) for level in levels], object)
+    written = np.array([str(cell) for cell in cells], object)
     suspects = np.flatnonzero(pd.isna(pd.to_numeric(written, errors="coerce")))
     strays = (at for at in suspects[:_MOST_READ] if not pattern.fullmatch(fold(written[at])))
-    return kind, levels[next(strays, suspects[0] if len(suspects) else 0)]
+    return cells[next(strays, suspects[0] if len(suspects) else 0)]
 
 
-def _intended_kind(levels: Sequence[Any], counts: Indices) -> str | None:
-    """What most rows hold, blanks aside, judged by an even sample of the levels."""
+def intended_kind(levels: Sequence[Any], counts: Sequence[int]) -> str | None:
+    """Whether text is mostly ``numbers`` or ``dates``, judged by an even sample of its levels."""
     step = len(levels) // _MOST_READ + 1
     rows: Counter[str] = Counter()
     spellings: Counter[str] = Counter()
-    for level, count in zip(levels[::step], counts[::step].tolist(), strict=True):
+    for level, count in zip(levels[::step], counts[::step], strict=True):
         text = fold(str(level))
-        if text in _PLACEHOLDERS or _SHEET_ERROR.fullmatch(text):
+        if text in _PLACEHOLDERS or _NEUTRAL.fullmatch(text):
             continue
         if _DATE.fullmatch(text):
             form = "dates"
@@ -119,15 +127,21 @@ def _intended_kind(levels: Sequence[Any], counts: Indices) -> str | None:
             form = f"number and {unit[1]}" if (unit := _WITH_UNIT.fullmatch(text)) else "text"
         rows[form] += count
         spellings[form] += 1
-    for form, count in rows.most_common(1):
-        if form == "text" or 2 * count <= rows.total():
-            return None
+    for form in (form for form in rows if form != "text"):
+        most_rows = 2 * rows[form] > rows.total()
+        # One word, such as "not detected", may fill more rows than all the numbers do.
+        most_levels = spellings[form] > max(_MOST_LEVELS, 0.9 * spellings.total())
         if form in ("dates", "numbers"):
-            return form
+            if most_rows or most_levels:
+                return form
         # A few doses such as "10 mg" are levels. Many, or a new one in most rows, are numbers.
-        if spellings[form] > min(12, max(4, count // 2)):
+        elif most_rows and spellings[form] > min(_MOST_LEVELS, max(4, rows[form] // 2)):
             return "numbers"
     return None
+
+
+def is_blank(level: Any) -> bool:
+    return isinstance(level, str) and level.isspace()
 
 
 def look_alike_levels(levels: Sequence[Any]) -> list[list[str]]:

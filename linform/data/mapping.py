@@ -57,7 +57,8 @@ class MappingSource(MemorySource):
 
 def _length(values: Any) -> int | None:
     listed = isinstance(values, Sized) and pd.api.types.is_list_like(values)
-    return len(values) if listed else None
+    # A sparse matrix has a shape, but refuses len().
+    return (getattr(values, "shape", None) or (len(values),))[0] if listed else None
 
 
 def _column(name: str, given: Any, index: pd.Index) -> Values:
@@ -93,5 +94,7 @@ def _matrix(name: str, given: Any) -> Values:
     except (TypeError, ValueError):
         matrix = None
     if matrix is None or matrix.ndim != 2:
-        raise DataError(f"Column {name!r} must hold one value, or one row of numbers, per row.")
+        raise DataError(
+            f"Column {name!r} must hold one value, or one dense row of numbers, per row."
+        )
     return matrix

@@ -12,7 +12,7 @@ from linform.data.columns import Values, is_plain
 from linform.data.misreading import repeated_headers, shifted_columns, total_rows
 from linform.data.source import PEEK_ROWS, PerRow, Source, added_name
 from linform.data.table import Table
-from linform.errors import LinformWarning
+from linform.errors import DataError, LinformWarning
 
 T = TypeVar("T")
 
@@ -50,11 +50,7 @@ class MemorySource(Source):
         table = selection._table(names)
         if subset is not None:
             selection._added = {}
-            if isinstance(subset, str):
-                self._require([subset], "subset")
-                selection._chosen = true_rows(selection._table([subset]).values(subset), subset)
-            else:
-                selection._chosen = subset_positions(subset, table.index)
+            selection._chosen = selection._positions(subset)
         if selection._chosen is not None:
             table = table.take(selection._chosen)
         for name, values in selection._added.items():
@@ -100,6 +96,17 @@ class MemorySource(Source):
         whole = self._whole()
         return whole if self._chosen is None else whole.take(self._chosen)
 
+    def _positions(self, subset: Any) -> Indices:
+        if not isinstance(subset, str):
+            picked = subset(self._whole()) if callable(subset) else subset
+            return subset_positions(picked, self._index)
+        if subset not in self._names and set(subset) & set("<>="):
+            raise DataError(
+                f"As text, subset must name a column. For a condition, pass data.eval({subset!r})."
+            )
+        self._require([subset], "subset")
+        return true_rows(self._table([subset]).values(subset), subset)
+
     def _table(self, names: Sequence[str]) -> Table:
         """These columns of all rows. Each is read once, and held from then on."""
         self._held = self._held | self._read([name for name in names if name not in self._held])
@@ -110,6 +117,8 @@ class MemorySource(Source):
         # While this copy lives, pandas 3 leaves the arrays as they are. It also keeps the
         # unused columns within reach, for clusters, groups and ``augment``.
         self._data = self._data.copy(deep=False)
+        if not _COPY_ON_WRITE:
+            self._data.index, self._data.columns = (axis.copy() for axis in self._data.axes)
         self._index = self._data.index
 
     def _read(self, names: Sequence[str]) -> dict[str, Values]:

@@ -7,7 +7,8 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from linform.arrays import Floats
+from linform.arrays import Floats, Mask
+from linform.data.columns import as_numbers
 from linform.data.diagnosis import fold
 from linform.data.table import Table
 from linform.errors import DataError, LinformWarning, listing
@@ -17,48 +18,69 @@ _TOTAL = re.compile(
 )
 _COLUMNS_TRIED = 6
 _FEWEST_ROWS = 6
+# Rows such as an average or a count may follow a total.
+_FOOTER_ROWS = 4
 
 
 def total_rows(table: Table, whole: Callable[[], pd.DataFrame]) -> Iterator[LinformWarning]:
-    """Refuse a first or last row that is labelled as the others' sum, and doubt one that is not."""
-    if len(table) < _FEWEST_ROWS:
-        return
-    summed: dict[int, list[str]] = {}
+    """Refuse a row at either end that is labelled as the others' sum, and doubt one that is not."""
+    summed: dict[tuple[int, bool], list[str]] = {}
     for name in islice(table.columns, _COLUMNS_TRIED):
         values = table.values(name)
-        if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind != "b":
-            place = _place_of_total(values)
-            if place is not None:
-                summed.setdefault(place, []).append(name)
-    for place, names in summed.items():
-        if any(mask[place] for name in table.columns if (mask := table.missing(name)) is not None):
+        numeric = values.ndim == 1 and values.dtype.kind in "fiu"
+        if numeric and (found := _find_total(as_numbers(values), table.missing(name))):
+            summed.setdefault(found, []).append(name)
+    for (place, subtotals), names in summed.items():
+        label = table.index[place : place + 1].tolist()[0]
+        cells = (label, *whole().iloc[place])
+        labelled = any(isinstance(cell, str) and _TOTAL.search(fold(cell)) for cell in cells)
+        gaps = (table.missing(name) for name in table.columns)
+        if any(mask is not None and mask[place] for mask in gaps):
             continue
-        label = table.index[place:][:1].tolist()[0]
         finding = (
             f"Row {label!r} holds the sum of the other rows in {listing(names)}, so it looks "
-            f"like a row of totals. Leave it out: data.iloc[{':-1' if place else '1:'}]."
+            "like a row of totals."
         )
-        cells = (label, *whole().iloc[place])
-        if any(isinstance(cell, str) and _TOTAL.search(fold(cell)) for cell in cells):
+        if subtotals:
+            if labelled and len(names) > 1:
+                raise DataError(f"{finding} Subtotals stand among the rest. Leave them all out.")
+            continue
+        rest = f":{place - len(table)}" if 2 * place >= len(table) else f"{place + 1}:"
+        finding += f" Leave it out: data.iloc[{rest}]."
+        if labelled:
             raise DataError(finding)
         if len(names) > 1:
             yield LinformWarning(finding)
 
 
-def _place_of_total(values: Floats) -> int | None:
+def _find_total(values: Floats, missing: Mask | None) -> tuple[int, bool] | None:
+    """The place of a row that sums those below or above it, and whether they hold subtotals."""
+    first, stop = 0, len(values)
+    if missing is not None:
+        first, stop = int(missing.argmin()), stop - int(missing[::-1].argmin())
+    start = max(stop - _FOOTER_ROWS, first + _FEWEST_ROWS - 1)
+    if start >= stop:
+        return None
+    footer = _magnitudes(values[start:stop], missing)
+    last = start + footer.index(max(footer))
     # A total outweighs any few of its parts. That spares nearly every column the sum.
-    few = sum(map(abs, values[1:-1][:16].tolist()))
-    for place in (-1, 0):
+    few = sum(_magnitudes(values[first + 1 : min(last, first + 25)], missing))
+    for place, others in ((last, slice(last)), (first, slice(first + 1, None))):
         total = float(values[place])
-        if 0 < few <= abs(total) < np.inf:
-            others = values[:-1] if place else values[1:]
+        if 0 < few / 2 <= abs(total) < np.inf:
             with np.errstate(all="ignore"):
-                # The tolerance allows for parts that were rounded when the sheet was saved.
-                close = abs(np.nansum(others, dtype=np.float64) - total) <= 1e-4 * abs(total)
-            # A series that doubles at each step sums itself too.
-            if close and 2.01 * float(np.nanmax(np.abs(others))) < abs(total):
-                return place
+                times = float(np.nansum(values[others], dtype=np.float64)) / total
+                share = float(np.fmax.reduce(np.abs(values[others]))) / abs(total)
+            # The tolerance allows for parts that were rounded when the sheet was saved. A series
+            # that doubles at each step sums itself too, and its largest part is a half.
+            subtotals = abs(times - 2) <= 1e-4
+            if subtotals or (abs(times - 1) <= 1e-4 and share < 0.4975):
+                return place, subtotals
     return None
+
+
+def _magnitudes(values: Floats, missing: Mask | None) -> list[float]:
+    return list(map(abs, (values if missing is None else np.nan_to_num(values)).tolist()))
 
 
 def repeated_headers(used: Sequence[str], columns: Sequence[str]) -> Iterator[LinformWarning]:

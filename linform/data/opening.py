@@ -59,9 +59,11 @@ def open_source(data: Any) -> Source:
             "data is a polars LazyFrame. Pass data.collect() or, if that is larger than memory, "
             "write it with data.sink_parquet(path) and pass the path."
         )
+    rows = isinstance(data, list | tuple | np.ndarray)
+    hint = " Name the columns: pd.DataFrame(data, columns=[...])." if rows else ""
     raise DataError(
         "data must be a DataFrame (pandas, polars or Dask), an Arrow table, a dict of columns "
-        f"or the path of Parquet data, not {type(data).__name__}."
+        f"or the path of Parquet data, not {type(data).__name__}.{hint}"
     )
 
 
@@ -80,9 +82,12 @@ def _open_series(series: pd.Series) -> Source:
 
 
 def _open_path(text: str) -> Source:
-    suffixes = [suffix.lower() for suffix in Path(text).suffixes]
+    suffixes = [
+        suffix.lower()
+        for suffix in Path(text.partition("?")[0] if "://" in text else text).suffixes
+    ]
     path = Path(os.path.expanduser(text))
-    local = os.path.exists(path)
+    local = bool(text) and os.path.exists(path)
     if local and (path.is_dir() or _PARQUET_SUFFIXES.intersection(suffixes) or _is_parquet(path)):
         from linform.data.parquet import ParquetSource
 
@@ -102,6 +107,8 @@ def _open_path(text: str) -> Source:
             f"linform opens one local file or folder. Pass dask.dataframe.read_parquet({text!r}) "
             "as the data."
         )
+    if "~" in text[1:] and not {"/", os.sep} & set(text):
+        raise DataError(f"data is {text!r}. The formula comes first: lf.ols(formula, data).")
     raise DataError(f"There is no file or folder {text[:200]!r}. Check the path of the data.")
 
 

@@ -67,7 +67,7 @@ def widest(terms: Sequence[Term], variables: Mapping[str, Variable]) -> str:
     ]
     if len(factors) == len(term.codes) == 1:
         return factors[0]
-    detail = f" ({', '.join(factors)})" if factors else ""
+    detail = f", as {' and '.join(factors)}" if factors else ""
     return f"{term.name} has {width:,} columns{detail}" if width > 1 else ""
 
 
@@ -85,7 +85,7 @@ def column_names(terms: Sequence[Term], variables: Mapping[str, Variable]) -> li
 
 def _names(variable: Variable, full: bool) -> list[str]:
     if variable.contrast:
-        return [variable.code + suffix for suffix in variable.contrast.suffixes(full)]
+        return variable.contrast.names(variable.code, full)
     if variable.width == 1:
         return [variable.code]
     return [f"{variable.code}[{column}]" for column in range(variable.width)]

@@ -12,6 +12,9 @@ from linform import limits
 from linform.arrays import Floats, Indices
 from linform.errors import FormulaError, listing
 
+# Past this many levels, a contrast's matrix of levels by levels is a large allocation.
+_MANY_LEVELS = 1000
+
 
 class Entries(NamedTuple):
     """The nonzero entries of a matrix."""
@@ -49,14 +52,18 @@ class Contrast:
         coding = self.full if full else self.reduced
         return len(coding.suffixes) if coding else len(self.levels) - (not full)
 
-    def suffixes(self, full: bool) -> Sequence[str]:
+    def names(self, code: str, full: bool) -> list[str]:
+        """Of the columns, for the factor that is spelt ``code``."""
         if coding := self.full if full else self.reduced:
-            return coding.suffixes
-        prefix = "" if full else "T."
-        suffixes = [f"[{prefix}{_level_name(level)}]" for level in self.levels]
+            return [code + suffix for suffix in coding.suffixes]
+        start = f"{code}[" if full else f"{code}[T."
+        names = [
+            f"{start}{level if type(level) is str else _level_name(level)}]"
+            for level in self.levels
+        ]
         if not full:
-            del suffixes[self.reference]
-        return suffixes
+            del names[self.reference]
+        return names
 
     def entries(self, full: bool) -> Entries:
         """Levels by columns."""
@@ -85,16 +92,26 @@ class Contrast:
         return (identity - spread) @ order, order.T @ (identity + spread)
 
 
-def make_contrast(code: str, levels: tuple[Any, ...], given: Any) -> Contrast:
-    """From whatever ``C`` takes as its contrast: an object, its class, a matrix or None."""
-    if given is None or given is patsy.Treatment:
+def make_contrast(code: str, levels: tuple[Any, ...], given: Any, n_columns: int) -> Contrast:
+    """From whatever ``C`` takes as its contrast: an object, its class or a matrix.
+
+    ``n_columns`` is the width of the whole design under treatment coding.
+    """
+    if given is patsy.Treatment:
         return Contrast(levels)
     if type(given) is patsy.Treatment:
         return Contrast(levels, _reference(code, levels, given.reference))
-    if len(levels) > limits.DIRECT_COLUMNS:
+    if (given is patsy.Poly or isinstance(given, patsy.Poly)) and len(levels) > limits.DEGREE + 1:
         raise FormulaError(
-            f"{code} has {len(levels):,} levels. Past {limits.DIRECT_COLUMNS:,}, only the default "
-            "treatment coding is available."
+            f"{code} has {len(levels):,} levels, so its polynomial would pass the limit of degree "
+            f"{limits.DEGREE}. Use poly() with a lower degree, or another coding."
+        )
+    builds_matrix = hasattr(given, "code_with_intercept")
+    if builds_matrix and len(levels) > _MANY_LEVELS and n_columns > limits.DIRECT_COLUMNS:
+        raise FormulaError(
+            f"{code} has {len(levels):,} levels, and the design {n_columns:,} columns. Past "
+            f"{limits.DIRECT_COLUMNS:,} columns, so large a factor needs the default treatment "
+            'coding, and the fit needs method="lsmr".'
         )
     try:
         with np.errstate(all="ignore"):

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 import patsy
 
 from linform import limits
-from linform.data.columns import kind_of
+from linform.data.columns import Values, kind_of
 from linform.data.table import Table
 from linform.design.basis import Basis
 from linform.design.centres import Centre
@@ -135,23 +136,31 @@ class Design:
         found = times_in(table, self.columns) | times_in(table, self.times)
         for name in found.keys() | (self.times.keys() & table.columns.keys()):
             values, fitted = table.values(name), self.times.get(name, "number")
-            if (kind := kind_of(values)) != fitted and not pd.isna(values).all():
+            if (kind := _cell_kind(values)) != fitted and not pd.isna(values).all():
                 raise DataError(
                     f"Column {name!r} was fitted as {_KINDS[fitted]}, but here it holds "
                     f"{_KINDS[kind]}. Convert it to match, with pd.to_datetime, pd.to_timedelta or "
                     "pd.to_numeric."
                 )
 
+    def recoded(self, contrasts: Mapping[str, Any]) -> "Design":
+        """The same model, with these factors under what ``C`` takes as a contrast."""
+        variables = dict(self.variables)
+        for code, given in contrasts.items():
+            contrast = make_contrast(code, variables[code].levels or (), given, self.n_columns)
+            variables[code] = replace(variables[code], contrast=contrast)
+        return replace(self, variables=variables)
+
     def sum_coded(self) -> "Design":
         """The same model with sum-to-zero contrasts."""
-        variables = {
-            code: replace(v, contrast=make_contrast(code, v.levels, patsy.Sum)) if v.levels else v
-            for code, v in self.variables.items()
-        }
-        return replace(self, variables=variables)
+        return self.recoded({code: patsy.Sum for code, v in self.variables.items() if v.contrast})
 
 
 def times_in(table: Table, names: Iterable[str]) -> dict[str, str]:
     """Those of these columns that the table holds as dates or durations."""
-    kinds = ((name, kind_of(table.values(name))) for name in names if name in table.columns)
+    kinds = ((name, _cell_kind(table.values(name))) for name in names if name in table.columns)
     return {name: kind for name, kind in kinds if kind in ("date", "duration")}
+
+
+def _cell_kind(values: Values) -> str:
+    return kind_of(getattr(values.dtype, "categories", values))

@@ -51,7 +51,7 @@ def observe(
     # A stream of numbers alone needs no pass of its own: it is counted as it is fitted.
     survey = pilot.survey if pilot else None
     complete = source.in_memory
-    if not survey or (not complete and any(seen.counts for seen in survey.sightings.values())):
+    if not survey or (not complete and any(seen.levels for seen in survey.sightings.values())):
         survey, complete = source.reduce(partial(_survey, compiled, read), operator.add), True
     if complete:
         survey.census.check(missing)
@@ -59,6 +59,8 @@ def observe(
     variables = {code: settle(f, survey.sightings[code]) for code, f in compiled.factors.items()}
     terms = compiled.formula.terms
     design = Design(formula, pilot.response, variables, terms, states, pilot.centres, pilot.times)
+    asked = {code: f.contrast for code, f in compiled.factors.items() if f.contrast is not None}
+    design = design.recoded(asked) if asked else design
     design.check_width()
     census = survey.census if complete else None
     return Observations(Reader(design, weights), source, missing, census, kept, doubts)
@@ -126,7 +128,7 @@ def _pilot(compiled: Compiled, read: Callable[[Table], Reading], table: Table) -
         return None
     response = response_variable(compiled.response, reading)
     sightings = survey.sightings.items()
-    numeric = (settle(compiled.factors[code], seen) for code, seen in sightings if not seen.counts)
+    numeric = (settle(compiled.factors[code], seen) for code, seen in sightings if not seen.levels)
     atoms = Structure(response, tuple(numeric)).shared().atoms
     centres = choose_centres(atoms, reading, reading.complete)
     return _Pilot(survey, response, centres, times_in(table, compiled.columns))

@@ -16,7 +16,7 @@ from linform.design.census import Census
 from linform.design.filling import Filler, Program
 from linform.design.reading import Reading
 from linform.design.variables import Variable
-from linform.errors import DataError, listing
+from linform.errors import DataError, counted, listing
 from linform.linalg.blocks import Block
 
 
@@ -160,8 +160,8 @@ class TablePart:
             value = self.reading.scope.value(variable.node)
             if isinstance(value, np.ndarray) and value[0].size != variable.width:
                 raise DataError(
-                    f"{variable.code} was fitted with {variable.width} columns, but here it has "
-                    f"{value[0].size}."
+                    f"{variable.code} was fitted with {counted(variable.width, 'column')}, but "
+                    f"here it has {value[0].size}."
                 )
 
     def _refuse_undefined(self) -> NoReturn:

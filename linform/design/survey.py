@@ -1,16 +1,18 @@
 """Finds out what each expression is: numbers of what width, or a factor with which levels."""
 
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from linform.data.columns import as_numbers, kind_of
-from linform.data.diagnosis import look_alike_levels, unconverted_cell
-from linform.design.contrasts import make_contrast
+from linform.data.columns import kind_of
+from linform.data.diagnosis import intended_kind, is_blank, look_alike_levels, telling_cell
+from linform.design.contrasts import Contrast
 from linform.design.reading import Reading
 from linform.design.variables import Variable
 from linform.errors import DataError, FormulaError, LinformWarning, listing
@@ -21,13 +23,25 @@ from linform.expressions.nodes import Column
 
 @dataclass(frozen=True)
 class Sighting:
-    """One expression in some complete rows. ``order`` is a Categorical's own order of levels."""
+    """One expression in some complete rows.
+
+    Attributes
+    ----------
+    levels, counts
+        A factor's values, and the number of rows that hold each.
+    order
+        A Categorical's own order of levels.
+    dropped
+        Values that stand only in incomplete rows. One of them may be why numbers became text.
+    """
 
     kind: str
     width: int = 1
     single: bool = False
-    counts: dict[Any, int] = field(default_factory=dict)
+    levels: Sequence[Any] = ()
+    counts: Sequence[int] = ()
     order: tuple[Any, ...] | None = None
+    dropped: Sequence[Any] = ()
 
     def merged(self, other: "Sighting", code: str) -> "Sighting":
         if (self.kind, self.width) != (other.kind, other.width):
@@ -35,19 +49,25 @@ class Sighting:
                 f"{code} is a {self.kind} in some partitions and a {other.kind} in others. "
                 "Give it one type throughout."
             )
-        counts = Counter(self.counts)
-        counts.update(other.counts)
-        order = self.order and other.order and _joint_order(self.order, other.order)
-        return Sighting(self.kind, self.width, self.single or other.single, counts, order)
+        counts = Counter(dict(zip(self.levels, self.counts, strict=True)))
+        counts.update(dict(zip(other.levels, other.counts, strict=True)))
+        return replace(
+            self,
+            single=self.single or other.single,
+            levels=list(counts),
+            counts=list(counts.values()),
+            order=self.order and other.order and _joint_order(self.order, other.order, code),
+            dropped=self.dropped or other.dropped,
+        )
 
 
-def _joint_order(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+def _joint_order(first: tuple[Any, ...], second: tuple[Any, ...], code: str) -> tuple[Any, ...]:
     """Partitions may each list only their own categories."""
     shorter, longer = sorted((first, second), key=len)
     kept = set(shorter)
     if shorter == tuple(level for level in longer if level in kept):
         return longer
-    return _in_order({*first, *second})
+    return _in_order({*first, *second}, code)
 
 
 def sight(factor: Factor, reading: Reading) -> Sighting:
@@ -62,27 +82,29 @@ def sight(factor: Factor, reading: Reading) -> Sighting:
         width = 1 if isinstance(value, pd.Series) else value[first : first + 1].size
     if not (factor.forced or kind in ("boolean", "label")):
         return Sighting(kind, width, value.dtype == np.float32)
-    if width > 1 or value.dtype.kind == "c":
-        as_numbers(value, factor.code) if width == 1 else None
+    if width > 1:
         raise FormulaError(f"{factor.code} has {width} columns, so it cannot be a factor.")
+    if value.dtype.kind == "c":
+        raise DataError(f"{factor.code} gives complex numbers. Use their real part or magnitude.")
     codes, distinct = reading.encoded(factor.node)
     used = codes if reading.complete is None else codes[reading.complete]
-    counts = dict(zip(distinct, np.bincount(used, minlength=len(distinct)).tolist(), strict=True))
-    if not all(counts.values()):
-        counts = {level: count for level, count in counts.items() if count}
+    counts = np.bincount(used, minlength=len(distinct))
     order = tuple(distinct) if isinstance(value.dtype, pd.CategoricalDtype) else None
-    return Sighting(kind, 1, False, counts, order)
+    if counts.all():
+        return Sighting(kind, 1, False, distinct, counts.tolist(), order)
+    levels, dropped = (list(compress(distinct, rows.tolist())) for rows in (counts, counts == 0))
+    return Sighting(kind, 1, False, levels, counts[counts > 0].tolist(), order, dropped)
 
 
 def response_variable(factor: Factor, reading: Reading) -> Variable:
     value = reading.scope.value(factor.node)
     if factor.forced or kind_of(value) == "label":
         seen = sight(factor, reading)
-        _refuse_unconverted(factor.code, seen, "")
+        _refuse_unconverted(factor, seen, "")
         raise DataError(
             f"The response {factor.code} must be numbers, but it holds categories "
-            f"({listing(map(repr, seen.counts))}). Convert it, or for a 0/1 response compare it: "
-            f"I({factor.node.text} == {next(iter(seen.counts))!r})."
+            f"({listing(map(repr, seen.levels))}). Convert it, or for a 0/1 response compare it: "
+            f"I({factor.node.text} == {seen.levels[0]!r})."
         )
     if kind_of(value) == "boolean" and np.ndim(value) == 1:
         return Variable(factor.code, factor.node, "boolean")
@@ -95,38 +117,38 @@ def response_variable(factor: Factor, reading: Reading) -> Variable:
 
 
 def settle(factor: Factor, seen: Sighting) -> Variable:
-    if not seen.counts:
+    """A factor comes back treatment-coded, whatever contrast it asks for."""
+    if not seen.levels:
         return Variable(factor.code, factor.node, seen.kind, seen.width, None, seen.single)
-    if (
-        not factor.forced
-        and isinstance(factor.node, Column)
-        and seen.kind == "label"
-        and not seen.order
-    ):
-        _refuse_unconverted(
-            factor.code, seen, f" If it really is a category, write C({factor.code})."
-        )
-    contrast = make_contrast(factor.code, _levels(factor, seen), factor.contrast)
-    return Variable(factor.code, factor.node, seen.kind, 1, contrast)
+    # Text that a formula makes, such as date.dt.strftime("%Y-%m"), is meant as text.
+    if isinstance(factor.node, Column):
+        _refuse_unconverted(factor, seen, f" If it really is a category, write C({factor.code}).")
+    return Variable(factor.code, factor.node, seen.kind, 1, Contrast(_levels(factor, seen)))
 
 
 def look_alike_warnings(variable: Variable) -> list[LinformWarning]:
-    groups = look_alike_levels(variable.levels or ()) if variable.kind == "label" else []
-    if not groups:
-        return []
-    named = listing(" and ".join(map(repr, group)) for group in groups)
-    return [
-        LinformWarning(
+    """Levels that look like each other, or like no value at all."""
+    levels = (variable.levels or ()) if variable.kind == "label" else ()
+    messages = []
+    if groups := look_alike_levels(levels):
+        named = listing(" and ".join(map(repr, group)) for group in groups)
+        messages.append(
             f"{variable.code} has levels that differ only in case or padding: {named}. Each has "
             "its own coefficient. If they are one, tidy the column with .str.strip().str.lower()."
         )
-    ]
+    if blank := next(filter(is_blank, levels), None):
+        messages.append(
+            f"{variable.code} has the level {blank!r}, which is only padding. If it stands for a "
+            f"missing value, use data.replace({blank!r}, None)."
+        )
+    return list(map(LinformWarning, messages))
 
 
-def _refuse_unconverted(code: str, seen: Sighting, other_remedy: str) -> None:
-    counts = np.fromiter(seen.counts.values(), np.intp)
-    if found := unconverted_cell(list(seen.counts), counts):
-        kind, cell = found
+def _refuse_unconverted(factor: Factor, seen: Sighting, other_remedy: str) -> None:
+    if factor.forced or seen.order or seen.kind != "label":
+        return
+    if kind := intended_kind(seen.levels, seen.counts):
+        cell = telling_cell([*seen.levels, *seen.dropped], kind)
         remedy = (
             "pd.to_datetime"
             if kind == "dates"
@@ -134,8 +156,8 @@ def _refuse_unconverted(code: str, seen: Sighting, other_remedy: str) -> None:
             "na_values="
         )
         raise DataError(
-            f"{code} is stored as text, but most of it looks like {kind}. One cell is {cell!r}. "
-            f"Convert it with {remedy}.{other_remedy}"
+            f"{factor.code} is stored as text, but most of it looks like {kind}. One cell is "
+            f"{cell!r}. Convert it with {remedy}.{other_remedy}"
         )
 
 
@@ -144,21 +166,29 @@ def _levels(factor: Factor, seen: Sighting) -> tuple[Any, ...]:
         given = set(factor.levels)
         if len(given) < len(factor.levels):
             raise FormulaError(f"{factor.code} lists a level twice.")
-        if strange := [level for level in seen.counts if level not in given]:
+        if strange := [level for level in seen.levels if level not in given]:
             raise DataError(
                 f"{factor.code} meets {listing(map(repr, strange))} in the data, which its levels "
                 "do not list. Add them, or leave those rows out with subset=."
             )
         return tuple(factor.levels)
     if seen.order:
-        return tuple(level for level in seen.order if level in seen.counts)
+        return tuple(filter(set(seen.levels).__contains__, seen.order))
     if seen.kind == "boolean":
         return (False, True)
-    return _in_order(seen.counts)
+    return _in_order(seen.levels, factor.code)
 
 
-def _in_order(levels: Collection[Any]) -> tuple[Any, ...]:
-    try:
+def _in_order(levels: Collection[Any], code: str) -> tuple[Any, ...]:
+    with suppress(TypeError):
         return tuple(sorted(levels))
-    except TypeError:
-        return tuple(sorted(levels, key=lambda level: (type(level).__name__, repr(level))))
+    # read_csv types a long file piece by piece, so one code can come as a number and as text.
+    words = {level for level in levels if isinstance(level, str)}
+    for level in levels:
+        if not isinstance(level, str) and str(level) in words:
+            raise DataError(
+                f"{code} holds both {level!r} and the text {str(level)!r}, which would be two "
+                "levels of one name. Give the column one type, with .astype(str) or "
+                "pd.read_csv(..., dtype=...)."
+            )
+    return tuple(sorted(levels, key=lambda level: (type(level).__name__, repr(level))))

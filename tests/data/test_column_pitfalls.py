@@ -1,5 +1,6 @@
 """Columns and per-row arguments that other tools misread, each against a clean fit elsewhere."""
 
+import tracemalloc
 from decimal import Decimal
 
 import numpy as np
@@ -76,6 +77,8 @@ def test_one_stray_cell_is_shown(stray, rows):
     [
         ["10 mg", "20 mg", "40 mg"],
         ["18-25", "26-40", "65+"],
+        ["<25", "25-40", ">40"],
+        ["2018-19", "2019-20", "2020-21"],
         ["Q1", "Q2", "Q3"],
         ["Jan", "Feb", "Mar"],
         ["Market 10", "Market 11", "Market 12"],
@@ -90,6 +93,18 @@ def test_real_categories_are_not_taken_for_numbers(frame, levels):
     pd.testing.assert_series_equal(
         lf.ols("y ~ 0 + g", frame).fit().params, means.rename("g[{}]".format), check_names=False
     )
+
+
+@pytest.mark.parametrize("rows", [40, 9000])
+def test_numbers_are_seen_behind_a_word_that_fills_most_rows(rows):
+    cells = ["not detected" if row % 3 < 2 else f"0.{row}" for row in range(rows)]
+    with pytest.raises(lf.DataError, match=r"looks like numbers\. One cell is 'not detected'"):
+        lf.ols("y ~ t", {"t": cells, "y": range(rows)})
+
+
+def test_a_level_stored_both_as_number_and_as_text_is_refused(frame):
+    with pytest.raises(lf.DataError, match="both 7 and the text '7'"):
+        lf.ols("y ~ C(g)", frame.assign(g=[7, "7", "7b"] * (ROWS // 3)))
 
 
 def test_numbers_declared_a_category_are_one(frame):
@@ -124,7 +139,7 @@ def test_a_response_may_be_boolean_but_not_a_label(frame):
     expected = smf.ols("b ~ x", frame.astype({"b": float})).fit()
     for dtype in (bool, "boolean", object):
         assert_agrees(lf.ols("b ~ x", frame.astype({"b": dtype})).fit(), expected)
-    for data in (frame, frame.astype({"g": "category"})):
+    for data in (frame, frame.astype({"g": "category"}), frame.assign(g=pd.Categorical(frame.k))):
         with pytest.raises(lf.DataError, match="response g must be numbers"):
             lf.ols("g ~ x", data).fit()
 
@@ -143,6 +158,39 @@ def test_an_identifier_as_a_factor_is_refused_with_its_level_count():
     data = {"y": np.arange(rows), "customer": [f"c{row}" for row in range(rows)]}
     with pytest.raises(lf.LinformError, match=r"customer.*12,000 levels"):
         lf.ols("y ~ customer", data).fit()
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ("C(a, Sum) * x", "6,000 levels, and the design 12,000 columns"),
+        ("C(a, Helmert):C(b)", "6,000 levels"),
+        ("C(a, Poly)", "6,000 levels.*degree 50"),
+        ("C(a):C(b)", r"C\(a\) has 6,000 levels and C\(b\) has 5,000 levels"),
+    ],
+)
+def test_large_factors_are_refused_before_any_large_allocation(terms, message):
+    row = np.arange(12_000)
+    data = {"y": row, "x": row % 7, "a": row % 6000, "b": row % 5000}
+    tracemalloc.start()
+    try:
+        with pytest.raises(lf.LinformError, match=message):
+            lf.ols(f"y ~ {terms}", data).fit()
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("subset", [lambda rows: rows["k"] > 9, (np.arange(3, 20),)])
+def test_a_subset_picks_what_it_picks_in_statsmodels(frame, subset):
+    assert_agrees(lf.ols("y ~ x", frame, subset).fit(), smf.ols("y ~ x", frame, subset).fit())
+
+
+def test_a_dict_may_hold_long_text_arrays_and_either_byte_order():
+    g = np.tile(["a", "bb", "c"], 12_000)
+    y = np.arange(len(g)).astype(">f8")
+    fit = lf.ols("y ~ 0 + g", {"g": g, "y": y}, subset=y < 35_001).fit()
+    assert_allclose(fit.params, [17_499, 17_500, 17_501])
 
 
 INDEXES = {

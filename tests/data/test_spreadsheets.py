@@ -33,6 +33,19 @@ def spelt(column, spell):
     return saved(TABLE.assign(**{column: TABLE[column].map(spell)}))
 
 
+def totals(rows, label):
+    return rows[["price", "size", "rate"]].sum().to_frame().T.assign(region=label)
+
+
+def with_total(table):
+    return saved(pd.concat([table, totals(table, "Total")]))
+
+
+def with_subtotals():
+    groups = [pd.concat([rows, totals(rows, name)]) for name, rows in TABLE.groupby("region")]
+    return saved(pd.concat([*groups, totals(TABLE, "Grand Total")]))
+
+
 HEADER, BODY = saved().split("\n", 1)
 
 
@@ -83,6 +96,11 @@ REFUSED = {
     "dashes for blanks": (spelt("size", lambda s: s if s > 3000 else "-"), "size.*'-'"),
     "totals below": (saved() + f",{TOTALS},Total,\n", r"Row 18.*totals.*iloc\[:-1\]"),
     "totals above": (f"{HEADER}\n,{TOTALS},All regions,\n{BODY}", r"Row 0.*totals.*iloc\[1:\]"),
+    "totals, then empty rows": (saved() + f",{TOTALS},Total,\n" + ",,,,,\n" * 9, r"iloc\[:-10\]"),
+    "totals, then a count": (saved() + f",{TOTALS},Sum,\n,18,18,18,Count,\n", r"iloc\[:-2\]"),
+    "totals under gaps": (with_total(TABLE.drop(1).reindex(TABLE.index)), "Row 18"),
+    "subtotals": (with_subtotals(), "Row 21.*Subtotals"),
+    "units without a region": (f"{HEADER}\n,USD,sq ft,%,,USD\n{BODY}", "'USD'"),
     "no rows": (HEADER, "no rows"),
 }
 
@@ -106,6 +124,17 @@ def test_gets_a_warning_with_the_cause(name):
     text, cause = DOUBTED[name]
     with pytest.warns(lf.LinformWarning, match=cause):
         fit(text, "price ~ size")
+
+
+def test_a_space_for_a_missing_label_gets_a_warning():
+    with pytest.warns(lf.LinformWarning, match="region has the level ' '"):
+        fit(saved().replace("North", " ", 2))
+
+
+def test_a_cell_that_equals_an_absent_name_is_no_header():
+    with pytest.raises(lf.LinformError, match="no column 'North'") as refusal:
+        fit(saved(), "price ~ North")
+    assert "header" not in str(refusal.value)
 
 
 def test_honest_tables_raise_no_doubt():

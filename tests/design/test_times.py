@@ -25,3 +25,11 @@ def test_dates_do_not_stand_in_for_numbers():
     fit = lf.ols("y ~ I(sold**2)", DAYS.assign(sold=np.arange(60))).fit()
     with pytest.raises(lf.DataError, match="fitted as numbers, but here it holds dates"):
         fit.predict(DAYS)
+
+
+def test_dates_as_levels_match_by_value_in_or_out_of_a_categorical():
+    plain = DAYS.assign(sold=DAYS["sold"][:3].repeat(20).to_numpy())
+    coded = plain.astype({"sold": "category"})
+    means = plain.groupby("sold")["y"].transform("mean")
+    for fitted, new in [(plain, coded), (coded, plain)]:
+        np.testing.assert_allclose(lf.ols("y ~ C(sold)", fitted).fit().predict(new), means)
