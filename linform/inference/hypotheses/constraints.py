@@ -1,8 +1,10 @@
 """Reads linear constraints on the coefficients, in any of the forms that patsy takes."""
 
+import ast
 import difflib
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
@@ -71,11 +73,9 @@ def _read(given: Any, names: Sequence[str]) -> tuple[Any, Any]:
         return _selection(list(given), names), list(given.values())
     if isinstance(given, list | tuple | pd.Index | np.ndarray) and _is_text(given):
         parser = _Parser(names)
-        matrices, constants = zip(
-            *(each for text in given for each in parser.parse(text)), strict=True
-        )
-        return np.concatenate(matrices), np.concatenate(constants)
-    if isinstance(given, tuple):
+        rows = np.array([row for text in given for row in parser.parse(text)])
+        return rows[:, :-1], -rows[:, -1]
+    if isinstance(given, tuple) and not all(map(np.isscalar, given)):
         matrix, values = given
         return _by_label(matrix, names), values
     return _by_label(given, names), 0
@@ -103,7 +103,10 @@ def _selection(keys: Sequence[Any], names: Sequence[str]) -> Floats:
 
 
 class _Parser:
-    """Finds the names in any spacing, and leaves the arithmetic to patsy."""
+    """Finds the names in any spacing, and leaves the grammar to Python.
+
+    patsy's own parser compiles a scanner for each constraint, which takes longer than a fit.
+    """
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
@@ -121,40 +124,68 @@ class _Parser:
             raise self._unknown(name)
         return (exact or columns)[0]
 
-    def parse(self, text: str) -> Iterator[tuple[Floats, Floats]]:
-        for symbols in _split_at_commas(self._symbols(_without_backticks(text))):
-            used = sorted({symbol for symbol in symbols if isinstance(symbol, int)})
-            if not used:
-                raise LinformError(
-                    f"The constraint {text!r} has an equation without a coefficient. {_EXAMPLE}"
-                )
-            code = " ".join(f"v{each}" if isinstance(each, int) else each for each in symbols)
-            try:
-                stand_ins = patsy.DesignInfo([f"v{column}" for column in used])
-                found = stand_ins.linear_constraint(code)
-            except (patsy.PatsyError, RecursionError) as error:
-                reason = getattr(error, "message", "it is too long for text, so pass a matrix")
-                raise LinformError(
-                    f"The constraint {text!r} cannot be read: {reason}. {_EXAMPLE}"
-                ) from None
-            matrix = np.zeros((len(found.coefs), len(self._names)))
-            matrix[:, used] = found.coefs
-            yield matrix, found.constants[:, 0]
+    def parse(self, text: str) -> list[Floats]:
+        """A row of ``[L | -q]`` for each equation."""
+        code = " ".join(self._symbols(_without_backticks(text)))
+        try:
+            rows = list(self._equations(ast.parse(f"[{code}]", mode="eval").body))
+        except (SyntaxError, RecursionError, MemoryError):
+            raise LinformError(f"The constraint {text!r} cannot be read. {_EXAMPLE}") from None
+        if not rows or not all(row[:-1].any() for row in rows):
+            raise LinformError(
+                f"The constraint {text!r} has an equation without a coefficient. {_EXAMPLE}"
+            )
+        return rows
 
-    def _symbols(self, text: str) -> Iterator[int | str]:
-        """Operators and numbers as text, and each name as its column."""
+    def _equations(self, node: ast.expr) -> Iterator[Floats]:
+        if isinstance(node, ast.List | ast.Tuple):
+            for each in node.elts:
+                yield from self._equations(each)
+        elif isinstance(node, ast.Compare):
+            sides = map(self._linear, [node.left, *node.comparators])
+            yield from (left - right for left, right in pairwise(sides))
+        else:
+            yield self._linear(node)
+
+    def _linear(self, node: ast.expr) -> Floats:
+        """The multiple of each coefficient, and then the constant."""
+        form = np.zeros(len(self._names) + 1)
+        # A loop, since a long sum nests as deep as it is long.
+        while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+            form += self._linear(node.right) * (-1 if isinstance(node.op, ast.Sub) else 1)
+            node = node.left
+        match node:
+            case ast.Name(id=name):
+                form[int(name[1:])] += 1
+            case ast.Constant(value=float(number)):
+                form[-1] += number
+            case ast.UnaryOp(op=sign, operand=operand):
+                form += self._linear(operand) * (-1 if isinstance(sign, ast.USub) else 1)
+            case ast.BinOp(left=first, op=ast.Mult() | ast.Div() as operator, right=second):
+                left, right = self._linear(first), self._linear(second)
+                if isinstance(operator, ast.Mult) and right[:-1].any():
+                    left, right = right, left
+                if right[:-1].any():
+                    raise SyntaxError("not linear")
+                form += left * right[-1] if isinstance(operator, ast.Mult) else left / right[-1]
+            case _:
+                raise SyntaxError("not arithmetic")
+        return form
+
+    def _symbols(self, text: str) -> Iterator[str]:
+        """Python's operators and numbers, with ``v3`` for the name of column 3."""
         tokens, words = list(_TOKEN.finditer(text)), _words(text)
         at = start = 0
         while at < len(tokens):
             fitting = (size for size in self._lengths if at + size <= len(words))
             size = next((size for size in fitting if words[at : at + size] in self._columns), 0)
             if size:
-                yield self.column(text[tokens[at].start() : tokens[at + size - 1].end()])
+                yield f"v{self.column(text[tokens[at].start() : tokens[at + size - 1].end()])}"
             elif words[at] in _OPERATORS:
-                yield words[at]
+                yield "==" if words[at] == "=" else words[at]
                 start = tokens[at].end()
             elif re.fullmatch(_NUMBER, words[at]):
-                yield repr(float(words[at]))
+                yield repr(float(words[at])).replace("inf", "1e999")
             else:
                 raise self._unknown(_operand(text[start:]))
             at += size or 1
@@ -190,16 +221,3 @@ def _operand(text: str) -> str:
             return text[:at].strip()
         depth += (letter in "([") - (letter in ")]")
     return text.strip()
-
-
-def _split_at_commas(symbols: Iterator[int | str]) -> list[list[int | str]]:
-    """patsy recurses once for each comma, and so would fail on a long list."""
-    pieces: list[list[int | str]] = [[]]
-    depth = 0
-    for symbol in symbols:
-        depth += (symbol == "(") - (symbol == ")")
-        if symbol == "," and not depth:
-            pieces.append([])
-        else:
-            pieces[-1].append(symbol)
-    return pieces
