@@ -22,6 +22,8 @@ CANCELLED = 1e-3
 # What 1 - h can be told from zero by: as a difference, and as a sum of squares.
 _ROUGH_GAP = 1e-12
 _SMALLEST_GAP = 1e-19
+# Up to this many rows, measuring each costs less than a pass that tests them together.
+_FEW_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,11 @@ class Projection:
     def residuals(self, block: Block) -> Floats:
         return block.times(self.residual_coef)
 
+    def to_basis(self, products: Floats) -> Floats:
+        """Take cross-products from the features to the basis."""
+        turned: Floats = self.basis.T @ products @ self.basis
+        return turned
+
     def leverage(self, block: Block) -> Floats:
         return block.weigh(block.quadratic(self._hat))
 
@@ -77,6 +84,9 @@ class ExtremeRows:
     gaps: Floats
     deleted: Floats
     deleted_ssr: Floats
+
+    def take(self, chosen: Mask) -> "ExtremeRows":
+        return ExtremeRows(*(values[chosen] for values in vars(self).values()))
 
     def find(self, part: Part, block: Block) -> tuple[Indices, Indices]:
         """Which of them the block holds: their numbers here, and their positions there."""
@@ -130,7 +140,11 @@ def remeasure(rows: Rows, projection: Projection, found: Sightings) -> ExtremeRo
     gaps = 1 - leverage
     guess = residuals / np.where(gaps > _ROUGH_GAP, gaps, np.inf)
     rough = ExtremeRows(places, directions, gaps, guess, np.full(len(places), np.nan))
-    squares, products, ssr = rows.reduce(partial(_other_rows, projection=projection, rough=rough))
+    doubtful = ~_surely_alone(rows, projection, rough)
+    squares, products, ssr = sums = np.zeros((3, len(places)))
+    if doubtful.any():
+        measure = partial(_other_rows, projection=projection, rough=rough.take(doubtful))
+        sums[:, doubtful] = rows.reduce(measure)
     high = leverage > 0.5
     gaps[high] = squares[high] / leverage[high]
     alone: Mask = gaps < _SMALLEST_GAP
@@ -142,6 +156,32 @@ def remeasure(rows: Rows, projection: Projection, found: Sightings) -> ExtremeRo
         np.where(alone, np.nan, guess + step),
         np.where(alone, np.nan, np.maximum(ssr + step * products, 0)),
     )
+
+
+def _surely_alone(rows: Rows, projection: Projection, rough: ExtremeRows) -> Mask:
+    """Rows of leverage 1, where there are many, as in a factor with a long tail of rare levels.
+
+    The design fits any values in such rows exactly, so one random set of values tests them all.
+    """
+    suspects = rough.gaps < 100 * _ROUGH_GAP
+    count = np.count_nonzero(suspects)
+    if count > _FEW_ROWS:
+        values = np.random.default_rng(0).uniform(1, 2, count)
+        misfit = partial(_misfit, projection=projection, given=rough.take(suspects), values=values)
+        if rows.reduce(misfit) < _SMALLEST_GAP:
+            return suspects
+    return np.zeros(len(suspects), bool)
+
+
+def _misfit(part: Part, projection: Projection, given: ExtremeRows, values: Floats) -> float:
+    """The sum of squares left by fitting these values in the given rows, and zero elsewhere."""
+    coef, total = projection.basis @ (values @ given.directions), 0.0
+    for block in projection.blocks(part):
+        errors = whiten(block, block.times(coef))
+        numbers, positions = given.find(part, block)
+        errors[positions] -= values[numbers]
+        total += float(errors @ errors)
+    return total
 
 
 def _scan(part: Part, projection: Projection, ssr: float) -> Sightings:

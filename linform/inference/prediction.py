@@ -185,6 +185,11 @@ class Prediction:
         return self._moment(1)
 
     @property
+    def var_pred_mean(self) -> Floats:
+        """The square of ``se_mean``."""
+        return np.square(self.se_mean)
+
+    @property
     def se_obs(self) -> Floats:
         """The standard error of a new observation in each row, as an array."""
         return self._moment(2)

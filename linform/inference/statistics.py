@@ -3,13 +3,13 @@
 from math import inf, log, nan, pi
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from linform.arrays import Floats
 from linform.inference.estimate import Estimate
-from linform.inference.hypotheses.wald import wald_f
+from linform.inference.hypotheses.wald import mean_square, wald_f
 from linform.inference.uncertainty import Covariance, f_p_value
 from linform.linalg.factorization import Factorization
+from linform.solvers.basis import Basis
 
 # Up to this size a full SVD is quicker than an iteration for the largest singular value.
 _SMALL_MATRIX = 100
@@ -67,9 +67,10 @@ def fvalue(estimate: Estimate, covariance: Covariance) -> float:
         return inf
     if covariance.meat is None:
         return max(ess(estimate), 0.0) / df / estimate.scale
-    directions = _tested_directions(estimate)
-    effects = directions @ _effects_less_offset(estimate.factorization)
-    return wald_f(estimate, covariance, effects, directions)
+    effects = _tested(estimate, _effects_less_offset(estimate.factorization))
+    if covariance.principal is None and covariance.undefined is None:
+        return mean_square(effects, _tested(estimate, _tested(estimate, covariance.meat).T))
+    return wald_f(estimate, covariance, effects, _tested(estimate, np.eye(len(estimate.coef))))
 
 
 def f_pvalue(estimate: Estimate, covariance: Covariance) -> float:
@@ -81,8 +82,7 @@ def condition_number(estimate: Estimate) -> float:
     factorization = estimate.factorization
     if len(factorization.dependent):
         return inf
-    to_public = factorization.layout.to_public.dense()[:, :-1]
-    r = solve_triangular(to_public, factorization.working_r.T, trans="T")
+    r = factorization.working_r @ Basis(factorization.layout.to_public).inverse
     return _largest_singular_value(r) * _largest_singular_value(factorization.root)
 
 
@@ -107,19 +107,18 @@ def glance(estimate: Estimate, covariance: Covariance) -> dict[str, float]:
     }
 
 
-def _tested_directions(estimate: Estimate) -> Floats:
-    """Orthonormal directions that span the design, less the constant if it holds one."""
+def _tested(estimate: Estimate, in_q: Floats) -> Floats:
+    """Take rows from the basis Q to one that spans the design less its constant, if it has one."""
     factorization = estimate.factorization
-    directions = np.eye(len(factorization.kept))[factorization.kept]
+    rows: Floats = in_q[factorization.kept]
     if not estimate.has_constant:
-        return directions
+        return rows
     # Householder's reflection turns the first direction into the constant's.
-    normal = factorization.unit_effects.copy()
-    first = factorization.kept.argmax()
-    normal[first] += np.copysign(np.linalg.norm(normal), normal[first])
-    others: Floats = directions[1:]
-    others -= np.outer(others @ normal, normal * (2 / (normal @ normal)))
-    return others
+    normal = factorization.unit_effects[factorization.kept]
+    normal[0] += np.copysign(np.linalg.norm(normal), normal[0])
+    normal /= np.linalg.norm(normal)
+    rows -= np.multiply.outer(2 * normal, normal @ rows)
+    return rows[1:]
 
 
 def _effects_less_offset(factorization: Factorization) -> Floats:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,9 @@ TIDY_COLUMNS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "co
 
 #: A smaller share of a direction or a combination is taken for rounding.
 NEGLIGIBLE = 1e-8
+
+# They cost a product of p by p matrices, and every statistic of a coefficient reads them.
+_robust_errors: "WeakKeyDictionary[Covariance, Floats]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +69,12 @@ class Covariance:
 
 def standard_errors(estimate: Estimate, covariance: Covariance) -> Floats:
     """NaN for a coefficient that is not identified, and for all if inference is withheld."""
-    errors = errors_along(estimate, covariance, estimate.factorization.root)
-    errors[~estimate.identified] = np.nan
-    return errors
+    errors = _robust_errors.get(covariance)
+    if errors is None:
+        errors = errors_along(estimate, covariance, estimate.factorization.root)
+        if covariance.meat is not None:
+            _robust_errors[covariance] = errors
+    return np.where(estimate.identified, errors, np.nan)
 
 
 def covariance_matrix(estimate: Estimate, covariance: Covariance) -> Floats:

@@ -106,7 +106,7 @@ def test_predictions_and_their_intervals(case):
         table = expected.summary_frame(0.2)
         assert list(mine.summary_frame()) == list(table)
         np.testing.assert_allclose(mine.summary_frame(0.2), table, rtol=1e-6)
-        for name in ("predicted_mean", "se_mean", "se_obs"):
+        for name in ("predicted_mean", "se_mean", "se_obs", "var_pred_mean"):
             np.testing.assert_allclose(getattr(mine, name), getattr(expected, name), rtol=1e-6)
         np.testing.assert_allclose(mine.conf_int(obs=True), expected.conf_int(obs=True), rtol=1e-6)
 

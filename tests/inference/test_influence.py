@@ -20,7 +20,8 @@ def test_matches_statsmodels(formula):
     ours, theirs = (fit.get_influence() for fit in both(formula, FRAME))
     pd.testing.assert_frame_equal(ours.summary_frame(), theirs.summary_frame(), rtol=1e-8)
     arrays = "hat_matrix_diag resid_studentized resid_studentized_external resid_press dfbeta"
-    for name in [*arrays.split(), "resid_studentized_internal", "dfbetas", "sigma2_not_obsi"]:
+    arrays += " resid_studentized_internal dfbetas sigma2_not_obsi cov_ratio"
+    for name in arrays.split():
         assert type(getattr(ours, name)) is np.ndarray
         assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-8, atol=1e-12)
     for name in "cooks_distance", "dffits", "dffits_internal":
@@ -52,6 +53,18 @@ def test_aliased_columns():
         ours = table("y ~ x + I(2 * x) + z", FRAME)
     assert ours.pop("dfb_I(2 * x)").isna().all()
     pd.testing.assert_frame_equal(ours, both("y ~ x + z", FRAME)[1].get_influence().summary_frame())
+
+
+@pytest.mark.parametrize("wild", [3, 1e7])
+def test_many_levels_with_one_row(wild):
+    frame = FRAME.assign(b=[*FRAME.b[:40], *(f"z{number}" for number in range(20))])
+    frame.iloc[7, 0] = wild
+    ours = table("y ~ b + x", frame)
+    assert (ours.hat_diag == 1).tolist() == [False] * 40 + [True] * 20
+    assert ours.cooks_d[40:].isna().all()
+    without = both("y ~ b + x", frame[:40].drop(frame.index[7]))[1]
+    press = lf.ols("y ~ b + x", frame).fit().get_influence().resid_press[7]
+    assert_allclose(press, (frame.y[7:8] - without.predict(frame[7:8])).item(), rtol=1e-6)
 
 
 def test_leverage_one():

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ import linform as lf
 from linform.design import filling
 from linform.inference.covariance import cluster as clustering
 from support.exact import fractions
+from support.partitions import as_parquet, cut
 from support.survey import ExactPolynomial, both, errors_of, survey
 
 FRAME = survey()
@@ -170,6 +173,49 @@ def test_clusters_in_batches(monkeypatch):
     frame = FRAME.assign(firm=np.arange(150) % 70)
     ours, theirs = both("y ~ a + x", frame, True, **options("two-way", frame))
     assert_allclose(ours.bse, theirs.bse, rtol=1e-10)
+
+
+@pytest.mark.parametrize("kind", ["cluster", "two-way", "HAC"])
+@pytest.mark.filterwarnings("ignore:Two-way clustering")
+def test_a_large_factor_has_sparse_scores(kind, monkeypatch, tmp_path):
+    monkeypatch.setattr(filling, "MOST_ROWS", 128)
+    monkeypatch.setattr(clustering, "_BATCH_CELLS", 1500)
+    rows = np.arange(900)
+    frame = survey(900).assign(shop=rows % 150, firm=rows * 7 % 401)
+    frame = frame.assign(w=frame.w.mask(rows % 11 == 0, 0))
+    clean = frame.query("w > 0")
+    expected = both("y ~ C(shop) + x", clean, True, **options(kind, clean))[1].cov_params()
+    settings = {"cluster": {"groups": "firm"}, "two-way": {"groups": ["firm", "year"]}}
+    for data in frame, as_parquet(cut(frame, [2, 2, 500]), tmp_path):
+        model = lf.wls("y ~ C(shop) + x", data, weights="w")
+        fit = model.fit("qr", KINDS[kind][0], settings.get(kind, {"maxlags": 4}))
+        assert_allclose(fit.cov_params(), expected, rtol=1e-7, atol=1e-10)
+
+
+@pytest.mark.parametrize("kind", ["HC3", "cluster", "two-way", "HAC"])
+def test_a_large_factor_is_never_written_out(kind):
+    rows, levels = np.arange(30_000), 300
+    frame = survey(len(rows)).assign(shop=rows % levels, firm=rows // 4)
+    model = lf.ols("y ~ C(shop) + x", frame)
+    model.fit(**options(kind, frame))
+    tracemalloc.start()
+    model.fit(**options(kind, frame))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * len(rows) * levels / 5
+
+
+def test_labels_for_only_the_rows_that_were_used():
+    frame = FRAME.assign(x=FRAME.x.mask(FRAME.z > 4))
+    used = frame.dropna()
+    expected = both("y ~ x + a", used, **options("cluster", used))[1].bse
+    for groups in used.firm, used.firm[::-1], used.firm.values, used.firm.astype(str).tolist():
+        assert_allclose(clustered(groups, frame).bse, expected, rtol=1e-10)
+    expected = both("y ~ x + a", used, **options("two-way", used))[1].bse
+    assert_allclose(clustered(used[["firm", "year"]], frame).bse, expected, rtol=1e-10)
+    for groups in used.firm[1:], used.firm.values[1:]:
+        with pytest.raises(lf.DataError, match=r"lacks the rows|has 150 rows"):
+            clustered(groups, frame)
 
 
 def test_a_missing_label_matters_only_in_a_row_that_counts():

@@ -41,6 +41,13 @@ def fox_monette(right_side, data, weights=None):
     return expected
 
 
+@pytest.mark.parametrize("right_side", ["C(shop) + x + z", "g + C(shop) + x * z"])
+def test_a_large_factor(data, right_side):
+    data = pd.concat([data, data.assign(x=data.z, z=data.w)]).assign(shop=np.arange(400) % 130)
+    table = lf.ols(f"y ~ {right_side}", data).fit().vif()
+    assert table["vif"].to_dict() == pytest.approx(fox_monette(right_side, data), rel=1e-8)
+
+
 def test_single_columns_agree_with_statsmodels():
     data = sm.datasets.longley.load_pandas().data
     model = lf.ols("TOTEMP ~ .", data)

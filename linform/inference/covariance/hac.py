@@ -2,6 +2,7 @@
 
 Bartlett's weight for two rows is the share of the windows of L + 1 rows that hold both. So the
 meat is the sum of squares of the scores' moving sums, and its cost does not grow with L.
+Moving sums would fill in the zeros of a large factor, so there the rows are paired directly.
 """
 
 from collections.abc import Mapping
@@ -15,9 +16,13 @@ import numpy as np
 from linform.arrays import Floats
 from linform.errors import LinformError, counted
 from linform.inference.covariance.sandwich import Filling, check_keywords, switch
+from linform.inference.covariance.scores import entries_per_row, sparse_scores
 from linform.inference.estimate import Estimate
 from linform.inference.leverage import Projection
 from linform.linalg.rows import Part
+
+# About how many dense products take as long as one sparse one.
+_SPARSE_COST = 100
 
 
 @dataclass(frozen=True)
@@ -46,10 +51,12 @@ class NeweyWest:
                 f"maxlags is {self.lags:,}, but the fit has only "
                 f"{counted(estimate.nobs, 'row')}. Use fewer lags."
             )
-        run = estimate.rows.reduce(partial(_part_run, projection=projection, lags=self.lags))
+        summarise = partial(_part_run, projection=projection, lags=self.lags, careful=careful)
+        run = estimate.rows.reduce(summarise)
+        squares = run.squares if careful else projection.to_basis(run.squares)
         correction = estimate.nobs / estimate.df_resid if self.corrected else 1
         description = f"Newey-West (HAC), {counted(self.lags, 'lag')}"
-        return Filling(run.squares * (correction / (self.lags + 1)), description)
+        return Filling(squares * (correction / (self.lags + 1)), description)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,16 +94,42 @@ class _Run:
         return padded.cumsum(axis=1)
 
 
-def _part_run(part: Part, projection: Projection, lags: int) -> _Run:
-    run = _Run.of(np.empty((projection.basis.shape[1], 0)), lags)
+def _part_run(part: Part, projection: Projection, lags: int, careful: bool) -> _Run:
+    """A row without weight takes no place in the order, just as a dropped one."""
+    size, entries = projection.basis.shape[careful], entries_per_row(part, projection)
+    if not careful and lags < size and _SPARSE_COST * entries * (entries + lags) < size**2:
+        return _sparse_run(part, projection, lags)
+    run = _Run.of(np.empty((size, 0)), lags)
     for block in projection.blocks(part):
-        scores = block.times(projection.basis)
-        scores *= block.weigh(projection.residuals(block))
+        features = block.times(projection.basis) if careful else block.expanded().dense
+        scores = features * block.weigh(projection.residuals(block))
         if block.weights is not None and not block.weights.all():
-            # A row without weight takes no place in the order, just as a dropped one.
             scores = scores[:, block.weights > 0]
         run += _Run.of(scores, lags)
     return run
+
+
+def _sparse_run(part: Part, projection: Projection, lags: int) -> _Run:
+    from scipy.sparse import csr_array, dia_array, vstack
+
+    size = len(projection.basis)
+    half, head = np.zeros((size, size)), np.empty((size, 0))
+    tail = csr_array((0, size))
+    # How many windows a row shares with each of the L before it; and with itself, halved.
+    shared = np.append(np.arange(1, lags + 1), (lags + 1) / 2)
+    for block in projection.blocks(part):
+        scores = sparse_scores(block, projection)
+        if block.weights is not None:
+            scores = scores[np.flatnonzero(block.weights)]
+        reach = vstack([tail, scores], format="csr")
+        count, before = reach.shape[0], tail.shape[0]
+        bands = np.broadcast_to(shared[:, None], (lags + 1, count))
+        kernel = dia_array((bands, np.arange(-lags, 1) + before), (count - before, count))
+        products = (scores.T @ (kernel.tocsr() @ reach)).tocoo()
+        half[products.row, products.col] += products.data
+        head = np.hstack([head, scores[: lags - head.shape[1]].toarray().T])
+        tail = reach[max(count - lags, 0) :]
+    return _Run(lags, half + half.T, head, tail.toarray().T)
 
 
 def _last(scores: Floats, count: int) -> Floats:

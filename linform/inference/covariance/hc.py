@@ -41,7 +41,7 @@ class Heteroskedastic:
         summarise = partial(_part_sums, projection=projection, power=power, careful=careful)
         meat, found = estimate.rows.reduce(summarise, _merge)
         if not careful:
-            meat = projection.basis.T @ mirror_lower(meat) @ projection.basis
+            meat = projection.to_basis(mirror_lower(meat))
         if self.kind == "HC1":
             meat *= estimate.nobs / estimate.df_resid
         undefined = None

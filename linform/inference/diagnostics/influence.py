@@ -135,6 +135,12 @@ class Measures:
         return values
 
     @cached_property
+    def cov_ratio(self) -> Floats:
+        with np.errstate(over="ignore"):
+            values: Floats = (self.sigma2_not_obsi / self._sigma**2) ** self._fit.rank / self._gaps
+        return values
+
+    @cached_property
     def _deleted(self) -> Floats:
         return self._mended(whiten(self._block, self.resid) / self._gaps, "deleted")
 
@@ -221,6 +227,11 @@ class Influence:
     def sigma2_not_obsi(self) -> Any:
         """The residual variance of the fit without each row."""
         return self._values("sigma2_not_obsi")
+
+    @cached_property
+    def cov_ratio(self) -> Any:
+        """The determinant of the coefficients' covariance without each row, over that with it."""
+        return self._values("cov_ratio")
 
     @cached_property
     def cooks_distance(self) -> tuple[Any, Any]:

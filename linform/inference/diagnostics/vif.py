@@ -6,9 +6,12 @@ import pandas as pd
 from linform.arrays import Floats, Indices
 from linform.inference.estimate import Estimate
 from linform.linalg.factorization import row_norms
+from linform.linalg.triangular import upper_inverse
+from linform.solvers.basis import Basis
 
 # A column with a smaller share in the constant has none but for rounding.
 _NEGLIGIBLE_SHARE = 1e-6
+_MANY_COLUMNS = 100
 
 
 def vif(estimate: Estimate) -> pd.DataFrame:
@@ -20,15 +23,13 @@ def vif(estimate: Estimate) -> pd.DataFrame:
 
 def inflation_by_term(estimate: Estimate) -> tuple[list[str], Floats]:
     """The names of the terms but the constant, and for each its row of ``vif``."""
-    from scipy.linalg import solve_triangular
-
     kept, terms = estimate.factorization.kept, estimate.design.terms
     owners = np.empty(len(kept), np.intp)
     for number, term in enumerate(terms):
         owners[term.span] = number
     columns = _columns_in_q(estimate, owners)[np.ix_(kept, kept)]
     # Row j of the inverse is at right angles to every column but j.
-    duals = solve_triangular(columns, np.eye(len(columns)), check_finite=False)
+    duals = upper_inverse(columns)
     owners = owners[kept]
     stays = _centre(estimate, columns, duals, owners)
 
@@ -40,7 +41,11 @@ def inflation_by_term(estimate: Estimate) -> tuple[list[str], Floats]:
             continue
         log_vif = np.inf
         if not aliased and np.array_equal(estimate.identified[term.span], kept[term.span]):
-            log_vif = max(2 * (_log_volume(columns[:, own]) + _log_volume(duals[own].T)), 0.0)
+            # A term inflates the rest as much as the rest inflates it, so a large factor is
+            # measured by the few other columns.
+            is_large = len(own) > max(_MANY_COLUMNS, len(columns) / 2)
+            side = np.flatnonzero((owners != number) & stays) if is_large else own
+            log_vif = max(2 * (_log_volume(columns[:, side]) + _log_volume(duals[side].T)), 0.0)
         names.append(term.name)
         rows.append((log_vif, len(own), log_vif / (2 * max(len(own), 1))))
     inflation = np.array(rows).reshape(-1, 3)
@@ -55,8 +60,6 @@ def _columns_in_q(estimate: Estimate, owners: Indices) -> Floats:
     Inflation ignores how a term is coded, so each keeps the working basis within itself. That
     spares the powers in ``poly(year, 5, raw=True)`` from cancelling.
     """
-    from scipy.linalg import solve_triangular
-
     factorization = estimate.factorization
     r, kept, to_public = factorization.working_r, factorization.kept, factorization.layout.to_public
     entries = to_public.columns < len(r)
@@ -69,7 +72,7 @@ def _columns_in_q(estimate: Estimate, owners: Indices) -> Floats:
     spill = np.zeros(r.shape)
     spill[rows[across], columns[across]] = to_public.values.high[entries][across]
     mixed = np.unique(columns[across])
-    shifts = solve_triangular(to_public.dense()[:, :-1], spill[:, mixed])
+    shifts = Basis(to_public).inverse @ spill[:, mixed]
     if estimate.design.intercept:
         shifts[0] = 0
     r = r.copy()

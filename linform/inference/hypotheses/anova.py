@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import null_space
 
 from linform.arrays import Floats, Mask
 from linform.errors import LinformError
@@ -128,6 +127,8 @@ def _removal(factors: Factorization, columns: Mask, null: Floats | None) -> tupl
     constraints = np.zeros((len(free), len(columns) + 1))
     constraints[np.arange(len(free)), free] = 1
     if null is not None and tied.any():
+        from scipy.linalg import null_space
+
         ties = null[tied][:, null[tied].any(axis=0)]
         ties = ties / row_norms(ties.T)
         units = row_norms(ties)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import qr
 
 from linform.arrays import Floats
 from linform.errors import LinformError, listing
@@ -198,6 +197,8 @@ def _independent(estimate: Estimate, rows: Floats) -> Floats:
     matrix = matrix[:, matrix.any(axis=0)]
     if np.count_nonzero(matrix, axis=0).max(initial=0) <= 1 and matrix.any(axis=1).all():
         return rows
+    from scipy.linalg import qr
+
     matrix = matrix / np.abs(matrix).max(axis=0)
     lengths = row_norms(matrix)
     r, order = qr((matrix / lengths[:, None]).T, mode="r", pivoting=True)

@@ -10,7 +10,6 @@ from functools import partial
 from math import isclose
 
 import numpy as np
-from scipy.linalg import lstsq
 
 from linform.arrays import EPS, Floats, Indices
 from linform.errors import LinformError, LinformWarning, counted, warn
@@ -110,7 +109,8 @@ def _is_within(smaller: Estimate, larger: Estimate) -> bool:
         raise _different_rows(smaller, larger)
     if not inner.size:
         return True
-    outside = inner - outer @ lstsq(outer, inner, 1e-10, lapack_driver="gelsy")[0]
+    # R's last block holds what the larger model leaves of the smaller one's columns.
+    outside = np.asarray(np.linalg.qr(np.hstack([outer, inner]), "r"))[larger.rank :, larger.rank :]
     return bool(np.linalg.norm(outside, axis=0).max() <= _OUTSIDE)
 
 

@@ -5,7 +5,6 @@ the same direction. What tells them apart is then worked out in double-double.
 """
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from linform.arrays import EPS, Floats
 from linform.inference.covariance.sandwich import NO_ERROR
@@ -13,6 +12,7 @@ from linform.inference.estimate import Estimate
 from linform.inference.uncertainty import Covariance, is_undefined
 from linform.linalg.factorization import Factorization, row_norms, with_response_row
 from linform.linalg.sparse_map import SparseMap
+from linform.linalg.triangular import upper_inverse
 from linform.linalg.twofold import Twofold, balanced_product
 
 # Float64 will do while cancellation leaves this share of a direction.
@@ -66,12 +66,23 @@ def wald_f(estimate: Estimate, covariance: Covariance, values: Floats, direction
         if np.linalg.norm(r, -2) <= NO_ERROR * max(sizes.max(), estimate.scale**0.5):
             return np.nan
         sizes[sizes == 0] = 1
-        values, directions = solve_triangular(r, values, trans="T"), q.T / sizes
-    matrix = directions @ meat @ directions.T
-    variances, axes = np.linalg.eigh(matrix)
-    if variances[0] <= 100 * EPS * len(values) * abs(variances[-1]):
+        values, directions = values @ upper_inverse(r), q.T / sizes
+    return mean_square(values, directions @ meat @ directions.T)
+
+
+def mean_square(values: Floats, covariance: Floats) -> float:
+    """The mean square of the values once they are whitened. NaN if the covariance is singular."""
+    size = np.abs(covariance.diagonal()).sum()
+    if not size > 0:
         return np.nan
-    return float(np.mean(np.square(values @ axes) / variances))
+    try:
+        whitening = upper_inverse(np.linalg.cholesky(covariance / size).T)
+    except np.linalg.LinAlgError:
+        return np.nan
+    # The trace of the inverse stands in for the reciprocal of the least eigenvalue.
+    if not np.vdot(whitening, whitening) * 100 * EPS < 1:
+        return np.nan
+    return float(np.mean(np.square(values @ whitening / size**0.5)))
 
 
 def _plainly(factors: Factorization, constraints: Floats) -> tuple[Floats, Floats, Floats]:
@@ -105,5 +116,4 @@ def _orthonormalising(directions: Floats) -> Floats:
     r = np.asarray(np.linalg.qr(directions.T, mode="r"))
     floors = EPS * row_norms(directions)
     np.fill_diagonal(r, np.where(np.abs(r.diagonal()) > floors, r.diagonal(), floors))
-    change: Floats = solve_triangular(r, np.eye(len(r)), check_finite=False).T
-    return change
+    return upper_inverse(r).T

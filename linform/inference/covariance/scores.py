@@ -1,0 +1,34 @@
+"""A block's scores as a sparse matrix, for designs in which a factor has many levels."""
+
+from typing import Any
+
+import numpy as np
+
+from linform.inference.leverage import Projection
+from linform.linalg.blocks import Block
+from linform.linalg.rows import Part
+
+# Up to this many features, sparse products cannot repay their overhead.
+_FEW_FEATURES = 100
+
+
+def entries_per_row(part: Part, projection: Projection) -> int:
+    """How many features a row may use, which decides whether sparse scores pay."""
+    if len(projection.basis) <= _FEW_FEATURES:
+        return len(projection.basis)
+    block = next(projection.blocks(part))
+    return len(block.panels) + len(block.dense)
+
+
+def sparse_scores(block: Block, projection: Projection) -> Any:
+    """Rows by features, as a CSR array."""
+    from scipy.sparse import csr_array
+
+    residuals = block.weigh(projection.residuals(block))
+    values = np.vstack([*(p.scale(residuals) for p in block.panels), block.dense * residuals])
+    features = np.empty(values.shape, np.intp)
+    features[len(block.panels) :] = np.arange(block.dense_start, block.n_features)[:, None]
+    for row, panel in zip(features, block.panels, strict=False):
+        row[:] = panel.start + panel.codes.astype(np.intp)
+    starts = np.arange(0, values.size + 1, len(values))
+    return csr_array((values.T.ravel(), features.T.ravel(), starts), (len(block), block.n_features))
