@@ -47,7 +47,7 @@ def track(steps: Iterable[T], label: str, total: int | None = None) -> Iterator[
         except StopIteration:
             return
         done += 1
-    if options.progress or "ipykernel" in sys.modules or sys.stderr.isatty():
+    if options.progress or "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()):
         from tqdm import tqdm
 
         remaining = tqdm(remaining, label, total, leave=False, initial=done)

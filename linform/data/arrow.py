@@ -5,17 +5,19 @@ from typing import Any
 
 import pandas as pd
 
-from linform.data.arrow_columns import PandasNotes, from_arrow, pa
+from linform.data.arrow_columns import WriterNotes, from_arrow, pa, with_sorted_levels
 from linform.data.columns import Values
 from linform.data.memory import MemorySource
 from linform.data.source import PEEK_ROWS
+
+_NOT_IN_ARROW = ("Object", "Int128", "UInt128")
 
 
 class ArrowSource(MemorySource):
     """An Arrow table or record batch, on the pandas index that it may have stored."""
 
     def __init__(self, table: Any) -> None:
-        self._notes = PandasNotes(table.schema)
+        self._notes = WriterNotes(table.schema)
         names = [name for name in table.column_names if name not in self._notes.index_fields]
         super().__init__(pa.table(table) if isinstance(table, pa.RecordBatch) else table, names)
 
@@ -28,7 +30,7 @@ class ArrowSource(MemorySource):
         self._index = pd.RangeIndex(len(table)) if index is None else index
 
     def _read(self, names: Sequence[str]) -> dict[str, Values]:
-        return {name: from_arrow(self._data.column(name), self._index, name) for name in names}
+        return {name: self._notes.restored(self._data[name], self._index, name) for name in names}
 
     def _whole(self) -> pd.DataFrame:
         return self._data.to_pandas()
@@ -41,7 +43,7 @@ class PolarsSource(MemorySource):
         super().__init__(frame, frame.columns)
 
     def peek(self) -> pd.DataFrame:
-        return self._data.head(PEEK_ROWS).to_pandas()
+        return _to_pandas(self._data.head(PEEK_ROWS))
 
     def _freeze(self, names: Sequence[str]) -> None:
         self._data = self._data.clone()
@@ -51,14 +53,19 @@ class PolarsSource(MemorySource):
         return {name: self._convert(self._data.get_column(name)) for name in names}
 
     def _whole(self) -> pd.DataFrame:
-        return self._data.to_pandas()
+        return _to_pandas(self._data)
 
     def _convert(self, series: Any) -> Values:
-        kind = series.dtype.base_type().__name__
-        if kind in ("Object", "Int128", "UInt128"):  # Arrow has no such types.
+        if _kind(series) in _NOT_IN_ARROW:
             return pd.Series(series.to_list(), self._index, object, series.name)
-        values: Any = from_arrow(pa.chunked_array([series.to_arrow()]), self._index, series.name)
-        if kind == "Categorical":
-            # Unlike an Enum's, its levels stand in the order in which polars happened to meet them.
-            return values.cat.reorder_categories(values.cat.categories.sort_values())
-        return values
+        values = from_arrow(pa.chunked_array([series.to_arrow()]), self._index, series.name)
+        return with_sorted_levels(values) if _kind(series) == "Categorical" else values
+
+
+def _kind(series: Any) -> str:
+    return str(series.dtype.base_type().__name__)
+
+
+def _to_pandas(frame: Any) -> pd.DataFrame:
+    odd = {series.name: series.to_list() for series in frame if _kind(series) in _NOT_IN_ARROW}
+    return frame.drop(*odd).to_pandas().assign(**odd)[frame.columns]

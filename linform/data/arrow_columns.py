@@ -19,6 +19,10 @@ _PANDAS_TYPES = {
     **{pa.type_for_alias(f"uint{bits}"): pd.UInt64Dtype() for bits in (8, 16, 32, 64)},
 }
 
+# pandas registers its periods and intervals with Arrow on first use. Until then, those in a file
+# would be read as bare integers and structs.
+pa.array(pd.array([], "period[D]"))
+
 
 def from_arrow(column: Any, index: pd.Index, name: Hashable) -> Values:
     """A ChunkedArray's values. Numbers in one chunk without gaps are not copied."""
@@ -30,37 +34,53 @@ def from_arrow(column: Any, index: pd.Index, name: Hashable) -> Values:
         column = column.cast(pa.float64())
     elif types.is_string_view(kind):
         column = column.cast(pa.large_string())
+    elif types.is_dictionary(kind) and any(chunk.dictionary.null_count for chunk in column.chunks):
+        column = column.cast(kind.value_type).dictionary_encode()
     elif types.is_dictionary(kind) and types.is_unsigned_integer(kind.index_type):
         column = column.cast(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
     whole = types.is_integer(kind) or types.is_boolean(kind)
     if types.is_floating(column.type) or (whole and not column.null_count):
         return column.to_numpy()
-    series = column.to_pandas(date_as_object=False, types_mapper=_PANDAS_TYPES.get)
+    mapper = None if isinstance(kind, pa.BaseExtensionType) else _PANDAS_TYPES.get
+    series = column.to_pandas(date_as_object=False, types_mapper=mapper)
     return pd.Series(series.array, index, dtype=series.dtype, name=name, copy=False)
 
 
-class PandasNotes:
-    """What pandas recorded in a schema about the frame that it came from."""
+def with_sorted_levels(values: Any) -> pd.Series:
+    """For a polars Categorical, whose levels stand in the order in which polars met them."""
+    return values.cat.reorder_categories(values.cat.categories.sort_values())
+
+
+class WriterNotes:
+    """What pandas or polars recorded in a schema about the frame that it came from."""
 
     def __init__(self, schema: Any) -> None:
         notes = schema.pandas_metadata or {}
         levels = notes.get("index_columns", [])
-        #: The description of each column, by its field's name.
-        self.columns = {column.get("field_name"): column for column in notes.get("columns", [])}
+        self._columns = {column.get("field_name"): column for column in notes.get("columns", [])}
         #: The fields that hold the index.
         self.index_fields = [name for name in levels if name in schema.names]
         self._range = next((level for level in levels if isinstance(level, dict)), None)
+        self._unordered = {
+            field.name for field in schema if b"_PL_CATEGORICAL2" in (field.metadata or ())
+        }
+
+    def restored(self, column: Any, index: pd.Index, name: str) -> Values:
+        """A ChunkedArray's values, as they were in that frame."""
+        values = from_arrow(column, index, name)
+        unordered = name in self._unordered and pa.types.is_dictionary(column.type)
+        return with_sorted_levels(values) if unordered else values
 
     def is_categorical(self, name: str) -> bool:
-        return bool(self.columns.get(name, {}).get("pandas_type") == "categorical")
+        return bool(self._columns.get(name, {}).get("pandas_type") == "categorical")
 
     def is_text(self, name: str) -> bool:
-        noted = self.columns.get(name, {})
+        noted = self._columns.get(name, {})
         return noted.get("pandas_type") == "unicode" or "str" in noted.get("numpy_type", "")
 
     def stored_index(self, table: Any) -> pd.Index:
         levels = [table.column(name).to_pandas() for name in self.index_fields]
-        names = [self.columns[name]["name"] for name in self.index_fields]
+        names = [self._columns[name]["name"] for name in self.index_fields]
         if len(levels) == 1:
             return pd.Index(levels[0]).rename(names[0])
         return pd.MultiIndex.from_arrays(levels, names=names)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -28,9 +28,13 @@ class DaskSource(Source):
     """Partitions stay where they are. Only functions and summaries travel."""
 
     def __init__(self, frame: Any) -> None:
+        if any(type(step).__name__ == "Categorize" for step in frame.expr.walk()):
+            # Dask fails to push a choice of columns past that step. This keeps it from trying.
+            frame = frame.map_partitions(pd.DataFrame.copy, deep=False, meta=frame)
         self._frame = frame
         self._names = list(map(str, frame.columns))
         self._used: list[str] = []
+        # Each added column, and the subset, is the name of a column or else a Dask Series.
         self._added: dict[str, Any] = {}
         self._subset: Any = None
         self._seen: list[Floats] = []
@@ -65,12 +69,18 @@ class DaskSource(Source):
 
     def tables(self) -> Iterator[Table]:
         for number, partition in enumerate(self._partitions()):
-            yield _table(_compute(partition), number)
+            yield _table(_compute(partition)[0], number)
 
     def first(self, find: Callable[[Table], T | None]) -> T | None:
-        task = dask.delayed(functools.partial(_apply, find))
-        found = (_compute(task(part, number)) for number, part in enumerate(self._partitions()))
-        return next((result for result in found if result is not None), None)
+        task, partitions = dask.delayed(functools.partial(_apply, find)), self._partitions()
+        # A filter can empty any number of leading partitions, so each round tries more of them.
+        start, stop = 0, 1
+        while start < len(partitions):
+            for found in _compute(*map(task, partitions[start:stop], range(start, stop))):
+                if found is not None:
+                    return cast(T, found)
+            start, stop = stop, stop * FAN_IN
+        return None
 
     def reduce(self, summarise: Callable[[Table], T], merge: Callable[[T, T], T]) -> T:
         leaf = dask.delayed(functools.partial(_summarise, summarise, self._used))
@@ -79,42 +89,38 @@ class DaskSource(Source):
         while len(level) > 1:
             level = [branch(*level[at : at + FAN_IN]) for at in range(0, len(level), FAN_IN)]
         summary: T
-        summary, marks = _compute(level[0])
+        summary, marks = _compute(*level)[0]
         self._check_unchanged(marks)
         return summary
 
     def per_row(self, compute: PerRow, numbered: bool = True) -> Any:
-        rows, task = self._rows(self._used, self._added), functools.partial(_apply, compute)
+        return self._mapped(self._rows(self._used), functools.partial(_apply, compute), numbered)
+
+    def augmented(self, compute: PerRow, numbered: bool = True) -> Any:
+        # One task makes both, since a shuffle that ran twice could give the rows in two orders.
+        task = functools.partial(_augment, compute, [*self._used, *self._added], self._names)
+        return self._mapped(self._rows(self._names), task, numbered)
+
+    def peek(self) -> pd.DataFrame:
+        head = self._frame.partitions[0].map_partitions(pd.DataFrame.head, PEEK_ROWS)
+        return _compute(head)[0]
+
+    def _mapped(self, rows: Any, task: Callable[..., Any], numbered: bool) -> Any:
         meta = task(dd.utils.make_meta(rows))
         if not numbered:
             # Dask knows that this result lines up with the caller's frame, but it may join or
             # skip partitions as it sees fit.
             return rows.map_partitions(task, meta=meta, enforce_metadata=False)
         lazy = dask.delayed(task)
-        results = [lazy(partition, number) for number, partition in enumerate(self._partitions())]
-        return self._collection(results, meta)
-
-    def peek(self) -> pd.DataFrame:
-        head = self._frame.partitions[0].map_partitions(pd.DataFrame.head, PEEK_ROWS)
-        return _compute(head)
-
-    def frame(self) -> Any:
-        return self._frame.copy() if self._subset is None else self._rows(self._names, {})
-
-    def beside(self, results: Any) -> Any:
-        both = self.frame(), results
-        joined = map(dask.delayed(side_by_side), *map(_split, both))
-        return self._collection(list(joined), side_by_side(*map(dd.utils.make_meta, both)))
-
-    def _collection(self, partitions: list[Any], meta: Any) -> Any:
+        results = [lazy(partition, number) for number, partition in enumerate(_split(rows))]
         divisions = self._frame.divisions if self._frame.known_divisions else None
-        return dd.from_delayed(partitions, meta, divisions, verify_meta=False)
+        return dd.from_delayed(results, meta, divisions, verify_meta=False)
 
     def _per_partition(self, role: str, values: Any) -> Any:
         """Values in a form that each partition can be matched with on its worker."""
         if isinstance(values, str):
             self._require([values], role)
-            return self._frame[self._frame.columns[self._names.index(values)]]
+            return values
         if isinstance(values, dd.Series):
             if values.npartitions != self._frame.npartitions:
                 raise DataError(
@@ -131,25 +137,30 @@ class DaskSource(Source):
             "name of a column, or a Dask Series made from the data."
         )
 
-    def _rows(self, names: Sequence[str], added: dict[str, Any]) -> Any:
-        """A lazy frame of the selected rows, partitioned as the caller's is."""
-        labels = dict(zip(self._names, self._frame.columns, strict=True))
-        frame = self._frame[[labels[name] for name in names]]
-        beside = [*added.values(), *([] if self._subset is None else [self._subset])]
-        if not beside:
+    def _rows(self, names: Sequence[str]) -> Any:
+        """These columns of the selected rows and the added ones, partitioned as the caller's."""
+        given = {name: each for name, each in self._added.items() if not isinstance(each, str)}
+        wanted, subset = {*names, *self._added}, self._subset
+        if isinstance(subset, str):
+            wanted.add(subset)
+        # In the frame's own order, the choice of columns needs no task of its own.
+        frame = self._frame[[label for label in self._frame.columns if str(label) in wanted]]
+        if subset is None and not given:
             return frame
-        assemble = functools.partial(_assemble, list(added))
-        meta = dd.utils.make_meta(frame).assign(**dict.fromkeys(added, np.nan))
-        for name, values in added.items():
-            if isinstance(values, dd.Series):
-                meta[name] = dd.utils.make_meta(values)
+        meta = dd.utils.make_meta(frame)
+        meta = meta.assign(**{name: pd.Series(dtype=each.dtype) for name, each in given.items()})
         return frame.map_partitions(
-            assemble, *beside, meta=meta, enforce_metadata=False, align_dataframes=False
+            functools.partial(_assemble, list(given)),
+            subset,
+            *given.values(),
+            meta=meta,
+            enforce_metadata=False,
+            align_dataframes=False,
         )
 
     def _partitions(self) -> Any:
         if self._delayed is None:
-            self._delayed = _split(self._rows(self._used, self._added))
+            self._delayed = _split(self._rows(self._used))
         return self._delayed
 
     def _check_unchanged(self, marks: list[Floats]) -> None:
@@ -172,23 +183,25 @@ def _split(frame: Any) -> Any:
     return frame.simplify().to_delayed(optimize_graph=False)
 
 
-def _compute(lazy: Any) -> Any:
+def _compute(*lazy: Any) -> Any:
     try:
-        return lazy.compute()
+        return dask.compute(*lazy)
     except LinformError:
         raise
     except (OSError, ValueError) as error:
         raise DataError(f"Dask could not compute a partition of the data: {error}") from error
 
 
-def _assemble(names: list[str], frame: pd.DataFrame, *beside: pd.Series) -> pd.DataFrame:
-    """Add the named columns. A value beyond them is the subset."""
+def _assemble(names: list[str], frame: pd.DataFrame, subset: Any, *beside: pd.Series) -> Any:
+    """The subset's rows, with the values that were given beside the data under these names."""
     chosen = None
-    if len(beside) > len(names):
-        chosen = true_rows(normalize(align("subset", beside[-1], frame.index)))
+    if isinstance(subset, str):
+        chosen = true_rows(_table(frame, 0).values(subset), subset)
+    elif subset is not None:
+        chosen = true_rows(normalize(align("subset", subset, frame.index)))
     added = {
         name: align(name.strip("<>"), values, frame.index, chosen)
-        for name, values in zip(names, beside, strict=False)
+        for name, values in zip(names, beside, strict=True)
     }
     return (frame if chosen is None else frame.take(chosen)).assign(**added)
 
@@ -199,6 +212,14 @@ def _table(frame: pd.DataFrame, number: int) -> Table:
 
 def _apply(function: Callable[[Table], T], frame: pd.DataFrame, number: int = 0) -> T:
     return function(_table(frame, number))
+
+
+def _augment(
+    compute: PerRow, used: list[str], names: list[str], frame: pd.DataFrame, number: int = 0
+) -> pd.DataFrame:
+    labels = frame.columns.map(str)
+    results = compute(_table(frame.loc[:, labels.isin(used)], number))
+    return side_by_side(frame.loc[:, labels.isin(names)], results)
 
 
 def _summarise(

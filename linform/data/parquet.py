@@ -155,7 +155,7 @@ class ParquetSource(Source):
             start += len(index)
 
     def _convert(self, column: Any, index: pd.Index, name: str) -> Values:
-        values = from_arrow(column, index, name)
+        values = self._files.notes.restored(column, index, name)
         if self._files.notes.is_categorical(name) and not pa.types.is_dictionary(column.type):
             # Parquet keeps categories of text only. Of the others, pandas leaves just a note.
             return pd.Series(values, index, name=name).astype("category")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from linform.data.arrow_columns import PandasNotes, pa
+from linform.data.arrow_columns import WriterNotes, pa
 from linform.errors import DataError
 from linform.extras import require
 
@@ -24,7 +24,8 @@ class ParquetFile:
         with self._open() as reader:
             self.schema = reader.schema_arrow
             self.rows: int = reader.metadata.num_rows
-        self.notes = PandasNotes(self.schema)
+        self.names = frozenset(self.schema.names)
+        self.notes = WriterNotes(self.schema)
 
     def __str__(self) -> str:
         return repr(str(self.path))

@@ -46,7 +46,7 @@ class ParquetFiles:
 
     def type_of(self, name: str) -> Any:
         """The type that holds a column's values from every file."""
-        if all(name not in file.schema.names for file in self._files):
+        if all(name not in file.names for file in self._files):
             return self._key_type(name)
         types = {file: self._stored_type(file, name) for file in self._files}
         if len(set(types.values())) > 1:
@@ -67,12 +67,12 @@ class ParquetFiles:
         """Runs of at most ``size`` rows: their labels, and their columns in these types."""
         ranges = self._ranges or _row_numbers(self._files)
         for file, keys, labels in zip(self._files, self._keys, ranges, strict=True):
-            stored = [name for name in types if name in file.schema.names]
+            stored = [name for name in types if name in file.names]
             wanted = stored + (file.notes.index_fields if labels is None else [])
             for number, piece in enumerate(file.pieces(wanted, size)):
                 columns = {}
                 for name, kind in types.items():
-                    if name in stored:
+                    if name in file.names:
                         columns[name] = _cast(piece.column(name), kind, name, file)
                     else:
                         value = pa.array([keys[name]], pa.string()).cast(kind)[0]
@@ -85,9 +85,8 @@ class ParquetFiles:
     def head(self, rows: int) -> pd.DataFrame:
         """The first file's first rows, under the names of all columns."""
         file = self._files[0]
-        piece = next(file.pieces(file.schema.names, rows))
-        frame = piece.to_pandas()
-        return frame.assign(**{name: None for name in self.names if name not in frame})
+        frame = next(file.pieces(file.schema.names, rows)).to_pandas()
+        return frame.assign(**{name: None for name in self.names if name not in file.names})
 
     def check_unchanged(self) -> None:
         for file in self._files:
@@ -99,7 +98,7 @@ class ParquetFiles:
     def _stored_type(self, file: ParquetFile, name: str) -> Any:
         places = file.schema.get_all_field_indices(name)
         if len(places) != 1:
-            having = next(other for other in self._files if name in other.schema.names)
+            having = next(other for other in self._files if name in other.names)
             fault = "has several columns named" if places else f"lacks what {having} has: column"
             raise DataError(f"{file} {fault} {name!r}. Write the files with one schema.")
         return file.schema.field(places[0]).type

@@ -71,13 +71,13 @@ class Source(ABC):
         """The first few rows of every column, to explain why a name was not found."""
         return pd.DataFrame(columns=list(self.columns))
 
-    @abstractmethod
-    def frame(self) -> Any:
-        """Every column of the selected rows, in the form that ``per_row`` returns."""
+    def frame(self) -> pd.DataFrame:
+        """Every column of the selected rows. A source that cannot hold them has no such frame."""
+        raise NotImplementedError
 
-    def beside(self, results: Any) -> Any:
-        """``frame()``, followed by columns that ``per_row`` gave for every row."""
-        return side_by_side(self.frame(), results)
+    def augmented(self, compute: PerRow, numbered: bool = True) -> Any:
+        """Every column of the selected rows, followed by those that ``compute`` gives each row."""
+        return side_by_side(self.frame(), self.per_row(compute, numbered))
 
     def _require(self, names: Sequence[str], role: str = "The formula") -> None:
         """Refuse a name that stands for no column, or for several."""

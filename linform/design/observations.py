@@ -144,11 +144,16 @@ class Observations:
     ) -> Any:
         """A Series from an array per part, or a DataFrame from a dict of arrays.
 
-        With ``pad`` the unusable rows are there too, as NaN. ``compute`` may read the part's
-        ``start`` only if ``placed``.
+        With ``pad`` the unusable rows are there too, as NaN or False. ``compute`` may read the
+        part's ``start`` only if ``placed``.
         """
         labelled = partial(_labelled, compute, name, pad)
         return self.source.per_row(partial(_on, self._parts(), labelled), numbered=placed)
+
+    def augmented(self, compute: Callable[[TablePart], Any], placed: bool = False) -> Any:
+        """Every column of the data, followed by what ``per_row`` would give with ``pad``."""
+        labelled = partial(_labelled, compute, None, True)
+        return self.source.augmented(partial(_on, self._parts(), labelled), numbered=placed)
 
     def dropped(self) -> Any:
         return self.source.per_row(partial(_on, self._parts(), TablePart.dropped), numbered=False)
@@ -275,7 +280,7 @@ def _labelled(
     def placed(values: Floats) -> Floats:
         if not pad or part.usable is None:
             return values
-        padded = np.full(len(part.table), np.nan)
+        padded = np.full(len(part.table), False if values.dtype == bool else np.nan)
         padded[part.usable] = values
         return padded
 

@@ -39,7 +39,7 @@ class GroupFits(Mapping[Any, Fit]):
         solved: Solved,
         fits: dict[int, Fit],
         failures: Mapping[int, str],
-        fitter: Callable[[int, Indices], Fit],
+        fitter: Callable[[Indices], Fit],
         use_t: bool,
     ) -> None:
         self._rows, self._keys, self._titles, self._solved = rows, keys, titles, solved
@@ -54,7 +54,7 @@ class GroupFits(Mapping[Any, Fit]):
         if code in self._failures:
             raise KeyError(f"The group {group!r} has no fit. {self._failures[code]}")
         if code not in self._fits:
-            self._fits[code] = self._fitter(code, self._codes[self._codes.searchsorted(code) :])
+            self._fits[code] = self._fitter(self._codes[self._codes.searchsorted(code) :])
         return self._fits[code]
 
     def __contains__(self, group: object) -> bool:

@@ -47,8 +47,11 @@ class Fitter:
     cov_kwds: Mapping[str, Any] | None
     use_t: bool
 
-    def __call__(self, code: int, upcoming: Sequence[int] | Indices) -> Fit:
-        rows = self.members.at_hand(code, upcoming)
+    def __call__(self, upcoming: Indices) -> Fit:
+        """The fit of the first group. The others are those that may be asked for next."""
+        code = int(upcoming[0])
+        self.members.fetch(upcoming)
+        rows = self.members.at_hand(code)
         model = self.model_type(rows)
         estimate = estimate_fit(rows, model._problem, self.solver)
         covariance = estimate_covariance(estimate, self.cov_type, self.cov_kwds, self.use_t)
@@ -65,7 +68,7 @@ def fit_groups(
     use_t = checked_use_t(use_t)
     if isinstance(solver, QR | Pinv):
         model._problem.require_narrow()
-    groupings = _groupings(by)
+    groupings = _groupings(by, rows.source.columns)
     rows, columns = _with_columns(rows, "by", groupings)
     if isinstance(sandwich, Clustered):
         # Aligned once, the labels travel with each group's rows.
@@ -83,17 +86,20 @@ def fit_groups(
     return GroupFits(rows, keys, titles, solved, fits, failures, fitter, use_t)
 
 
-def _groupings(by: Any) -> list[Any]:
+def _groupings(by: Any, columns: Sequence[str]) -> list[Any]:
+    """``by`` is one grouping or a list of them. Each is a column's name, or a label per row."""
     if isinstance(by, pd.DataFrame):
-        by = [column for _, column in by.items()]
-    is_several = isinstance(by, list | tuple) and all(
-        isinstance(each, str) or pd.api.types.is_list_like(each) for each in by
-    )
-    groupings = list(by) if is_several else [by]
-    names = [each for each in groupings if isinstance(each, str)]
-    if not groupings or len(set(names)) < len(names):
-        raise LinformError(f"by must name a column, or list several different ones, not {by!r}.")
-    return groupings
+        return _groupings([column for _, column in by.items()], columns)
+    if isinstance(by, pd.Index) and len(by) <= len(columns) and by.isin(columns).all():
+        by = list(by)
+    if not isinstance(by, list | tuple):
+        return [by]
+    names = [each for each in by if isinstance(each, str)]
+    repeats = len(set(names)) < len(names)
+    if not by or (repeats and set(names) <= set(columns)):
+        raise LinformError("by must name a column, or list several different ones.")
+    is_several = all(isinstance(each, str) or pd.api.types.is_list_like(each) for each in by)
+    return list(by) if is_several and not repeats else [by]
 
 
 def _title(grouping: Any) -> str:
@@ -128,8 +134,9 @@ def _fit_singly(
 ) -> tuple[dict[int, Fit], dict[int, str]]:
     fits, failures = {}, {}
     for place, code in enumerate(track(codes.tolist(), "Fitting groups", len(codes))):
+        fitter.members.fetch(codes[place:])  # data that cannot be read is no one group's failure
         try:
-            fits[code] = fitter(code, codes[place:])
+            fits[code] = fitter(codes[place:])
         except LinformError as error:
             failures[code] = str(error)
     return fits, failures
@@ -160,8 +167,8 @@ def _group_notes(
     if lacking:
         absent = listing(np.compress(np.isnan(solved.coef[lacking[0]]), rows.design.names))
         message = (
-            f"Some columns do not vary, as for a level that the group lacks: {absent}. They are "
-            "left out there, with NaN for a coefficient."
+            f"Some columns are 0 in every row, as for a level that the group lacks: {absent}. "
+            "They are left out there, with NaN for a coefficient."
         )
         found[RankDeficiencyWarning] = dict.fromkeys(lacking, message)
     for code, fit in fits.items():

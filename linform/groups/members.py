@@ -1,7 +1,6 @@
 """Each group's own rows, as observations that can be fitted like any others."""
 
 import operator
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -33,23 +32,28 @@ class Members:
     def __reduce__(self) -> tuple[Any, ...]:
         return Members, (self._rows, self._keys)
 
-    def at_hand(self, code: int, upcoming: Sequence[int] | Indices) -> Observations:
-        """The group's rows, centred on their own, and in memory unless they are too many.
+    def fetch(self, upcoming: Indices) -> None:
+        """Bring the first of these groups into memory, with as many of the next as fit."""
+        code = upcoming[0]
+        if not (self._stays(code) or (self._lot is not None and self._lot.holds[code])):
+            self._lot = self._gather(upcoming)
 
-        ``upcoming`` starts with this group, and lists those that may be asked for next.
-        """
-        lot = self._lot
-        if lot is None or not lot.holds[code]:
-            if not self._rows.source.in_memory and self._keys.sizes[code] > GATHERED_ROWS:
-                return self._centred(self._streamed(code))
-            lot = self._lot = self._gather(np.asarray(upcoming))
-        return self._centred(Picked(lot.source, _Fixed(lot.positions(code)), self._rows.design))
+    def at_hand(self, code: int) -> Observations:
+        """The fetched group's rows, centred on their own."""
+        if self._stays(code):
+            return self._centred(self._streamed(code))
+        assert self._lot is not None
+        own = _Fixed(self._lot.positions(code))
+        return self._centred(Picked(self._lot.source, own, self._rows.design))
 
     def at_home(self, code: int, at_hand: Observations) -> Observations:
         """The same rows where they live, so that a fit does not keep a lot in memory."""
         if at_hand.source.in_memory == self._rows.source.in_memory:
             return at_hand
         return self._observed(at_hand.design, self._streamed(code))
+
+    def _stays(self, code: int) -> bool:
+        return not self._rows.source.in_memory and self._keys.sizes[code] > GATHERED_ROWS
 
     def _streamed(self, code: int) -> Picked:
         return Picked(self._rows.source, _Keyed(self._keys.coder, code), self._rows.design)

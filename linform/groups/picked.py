@@ -10,7 +10,7 @@ import pandas as pd
 
 from linform.arrays import Indices
 from linform.data.alignment import align
-from linform.data.source import PerRow, Source, added_name, side_by_side
+from linform.data.source import PerRow, Source, added_name
 from linform.data.table import Table
 from linform.design.design import Design
 from linform.expressions.nodes import Foreign, varies
@@ -70,8 +70,7 @@ class Picked(Source):
     def per_row(self, compute: PerRow, numbered: bool = True) -> Any:
         if self.in_memory:
             return compute(self._table)
-        # Numbered results keep their partitions, which ``beside`` relies on.
-        return self._whole.per_row(partial(_on_taken, compute, self._choose), numbered=True)
+        return self._whole.per_row(partial(_on_taken, compute, self._choose), numbered)
 
     def first(self, find: Callable[[Table], T | None]) -> T | None:
         if self.in_memory:
@@ -81,18 +80,16 @@ class Picked(Source):
     def peek(self) -> pd.DataFrame:
         return self._whole.peek()
 
-    def frame(self) -> Any:
-        marked = self._whole.beside(self._whole.per_row(partial(_marks, self._choose)))
+    def frame(self) -> pd.DataFrame:
+        (whole,) = self._whole.tables()
+        return self._whole.frame().take(self._choose(whole))
+
+    def augmented(self, compute: PerRow, numbered: bool = True) -> Any:
+        if self.in_memory:
+            return super().augmented(compute)
+        marked = self._whole.augmented(partial(_marked, compute, self._choose), numbered)
         mark = marked.columns[-1]
         return marked[marked[mark]].drop(columns=mark)
-
-    def beside(self, results: Any) -> Any:
-        frame = self.frame()
-        if isinstance(frame, pd.DataFrame):
-            return side_by_side(frame, results)
-        return frame.map_partitions(
-            side_by_side, results, meta=side_by_side(frame._meta, results._meta)
-        )
 
     @cached_property
     def _table(self) -> Table:
@@ -129,7 +126,9 @@ def _on_taken(use: Callable[[Table], T], choose: Chooser, table: Table) -> T:
     return use(_taken(table, choose))
 
 
-def _marks(choose: Chooser, table: Table) -> pd.DataFrame:
-    mask = np.zeros(len(table), bool)
-    mask[choose(table)] = True
-    return pd.DataFrame({"<picked>": mask}, table.index)
+def _marked(compute: PerRow, choose: Chooser, table: Table) -> pd.DataFrame:
+    """The results for the wanted rows, in place among the others. A last column marks them."""
+    positions = choose(table)
+    results = compute(table.take(positions)).set_axis(positions).reindex(range(len(table)))
+    results["<picked>"] = results.index.isin(positions)
+    return results.set_axis(table.index)

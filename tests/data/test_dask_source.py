@@ -7,7 +7,9 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 
+import linform as lf
 from linform.data.columns import as_floats
 from linform.data.opening import open_source
 from linform.errors import DataError
@@ -76,11 +78,35 @@ def test_a_result_per_row_is_lazy_and_can_be_assigned(restarting, frame):
 @pytest.mark.parametrize("numbered", [False, True])
 def test_results_join_the_data_row_by_row(restarting, frame, numbered):
     source = open_source(restarting).select(["x"], "keep")
-    results = source.per_row(lambda t: pd.DataFrame({"x": -t.values("x")}, t.index), numbered)
+    joined = source.augmented(lambda t: pd.DataFrame({"x": -t.values("x")}, t.index), numbered)
     expected = frame[frame["keep"]].assign(x_=lambda rows: -rows["x"])
-    pd.testing.assert_frame_equal(
-        source.beside(results).compute().set_axis(expected.index), expected
-    )
+    pd.testing.assert_frame_equal(joined.compute().set_axis(expected.index), expected)
+
+
+def test_results_stay_with_their_rows_when_every_computation_orders_them_anew(frame):
+    rng = np.random.default_rng(0)
+    data = dd.from_pandas(frame.assign(y=frame["x"] ** 2), 2)
+    shuffled = data.map_partitions(lambda rows: rows.sample(frac=1, random_state=rng), meta=data)
+    slope, intercept = np.polyfit(frame["x"], frame["x"] ** 2, 1)
+    for rows in (shuffled, data.shuffle("keep")):
+        found = lf.ols("y ~ x", rows).fit().augment().compute()
+        assert_allclose(found["fitted"], intercept + slope * found["x"])
+
+
+def test_a_categorized_frame(frame):
+    data = dd.from_pandas(frame.assign(g=list("ab") * 20), 3).categorize(["g"])
+    fit = lf.ols("x ~ g", data).fit()
+    assert_allclose(fit.params, [19, 1])
+    assert_allclose(data.assign(fitted=fit.fittedvalues).compute()["fitted"], [19, 20] * 20)
+
+
+def test_empty_leading_partitions_take_few_calls_to_the_scheduler(restarting):
+    calls = []
+    source = open_source(restarting[restarting["x"] > 36]).select(["x"])
+    with dask.config.set(scheduler=lambda *args, **_: calls.append(1) or dask.get(*args)):
+        assert source.first(lambda table: table.number if len(table) else None) == 18
+        assert source.first(lambda table: None) is None
+    assert len(calls) == 6
 
 
 def test_subset_and_weights_by_name_or_as_dask_series(restarting, frame):
@@ -88,13 +114,15 @@ def test_subset_and_weights_by_name_or_as_dask_series(restarting, frame):
         for weights in ("w", restarting["u1"] + 1):
             source = open_source(restarting).select(["x"], subset)
             source, name = source.with_column("weights", weights)
-            expected = frame["w"][frame["keep"]].tolist()
+            kept = frame[frame["keep"]]
+            expected = kept["w"].tolist()
             assert listed(source, name) == expected
             lazy = source.per_row(
                 lambda table, name=name: pd.Series(table.values(name), table.index)
             )
             assert lazy.compute().tolist() == expected
-            assert source.frame().compute()["w"].tolist() == expected
+            whole = source.augmented(lambda table: pd.DataFrame(index=table.index)).compute()
+            pd.testing.assert_frame_equal(whole.set_axis(kept.index), kept)
 
 
 def test_a_pandas_series_needs_labels_that_identify_rows(restarting, frame):

@@ -3,6 +3,8 @@
 import datetime as dt
 import os
 import pickle
+import subprocess
+import sys
 from operator import add
 
 import numpy as np
@@ -13,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
+import linform as lf
 from linform.data import parquet
 from linform.data.columns import as_floats, encode, kind_of
 from linform.data.opening import open_source
@@ -236,3 +239,35 @@ def test_a_pass_has_a_progress_bar_and_none_in_a_pipe(tmp_path, frame, capsys, m
     places(source)
     assert "Reading Parquet" in (bar := capsys.readouterr().err)
     assert "/3" in bar
+
+
+def test_periods_count_in_days_in_a_process_that_has_not_met_one(tmp_path):
+    months = pd.period_range("2020-01", periods=6, freq="M")
+    days = (months.to_timestamp() - pd.Timestamp(0)).days
+    data = pd.DataFrame({"month": months, "y": 2.0 * days})
+    assert lf.ols("y ~ month", pa.table(data)).fit().params["month"] == pytest.approx(2)
+    code = "import sys, linform as lf; print(lf.ols('y ~ month', sys.argv[1]).fit().params.iloc[1])"
+    printed = subprocess.check_output([sys.executable, "-c", code, write(tmp_path, data)])
+    assert float(printed) == pytest.approx(2)
+
+
+def test_a_polars_categorical_has_sorted_levels_however_it_arrives(tmp_path):
+    data = pl.DataFrame({"g": list("ccbbaa"), "y": [5, 7, 2, 4, 0, 2]}).cast({"g": pl.Categorical})
+    data.write_parquet(tmp_path / "data.parquet")
+    for source in (data, data.to_arrow(), tmp_path):
+        found = lf.ols("y ~ g", source).fit().params.to_dict()
+        assert found == pytest.approx({"Intercept": 1, "g[T.b]": 2, "g[T.c]": 5})
+
+
+def test_a_null_among_a_dictionarys_values_is_missing():
+    labels = pa.array(["a", None, "a", "b", "b"]).dictionary_encode(null_encoding="encode")
+    fit = lf.ols("y ~ g", pa.table({"g": labels, "y": [0, 9, 2, 3, 5]}), missing="drop").fit()
+    assert fit.params.tolist() == pytest.approx([1, 3])
+
+
+def test_a_polars_column_that_arrow_cannot_hold_stops_nothing():
+    data = pl.DataFrame({"id": pl.Series([2**70, 1, 2], dtype=pl.Int128), "y": [1.0, 2.0, 6.0]})
+    augmented = lf.ols("y ~ 1", data).fit().augment()
+    assert augmented[["id", "fitted"]].to_numpy().tolist() == [[2**70, 3], [1, 3], [2, 3]]
+    with pytest.raises(lf.FormulaError, match="no column 'x'"):
+        lf.ols("y ~ x", data)

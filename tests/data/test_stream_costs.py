@@ -74,13 +74,13 @@ def test_passes_and_bytes_after_a_fit(path, passes):
 
 def test_memory_stays_flat_even_within_one_row_group(tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "PARTITION_CELLS", 2**18)
-    peaks, convert = [], parquet.from_arrow
+    peaks, make_table = [], parquet.Table
 
     def watched(*args):
         peaks[-1] = max(peaks[-1], pa.total_allocated_bytes() + tracemalloc.get_traced_memory()[1])
-        return convert(*args)
+        return make_table(*args)
 
-    monkeypatch.setattr(parquet, "from_arrow", watched)
+    monkeypatch.setattr(parquet, "Table", watched)
     for rows in (300_000, 3_000_000):
         numbers(rows, ["x"]).to_parquet(tmp_path / "data.parquet", row_group_size=rows)
         peaks.append(0)

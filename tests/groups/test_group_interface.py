@@ -209,3 +209,11 @@ def test_a_matrix_is_no_key():
 def test_bad_alpha():
     with pytest.raises(lf.LinformError, match="alpha"):
         lf.ols("y ~ x", panel()).fit_by("g").tidy(alpha=5)
+
+
+def test_a_list_holds_labels_or_names_and_so_does_an_index():
+    data = panel(4, 60)
+    model = lf.ols("y ~ x", data)
+    assert_matches_statsmodels(model.fit_by(pd.Index(["f", "g"])), "y ~ x", data, by=["f", "g"])
+    by_list = model.fit_by(data["f"].tolist()).tidy().rename(columns={"group": "f"})
+    assert_frame_equal(by_list, model.fit_by("f").tidy())

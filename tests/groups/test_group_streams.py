@@ -73,3 +73,15 @@ def test_passes_do_not_grow_with_the_groups(tmp_path, monkeypatch):
     assert len(passes) == 3
     assert [fit.nobs for fit in fits.values()] == [10] * 30
     assert len(passes) == 4
+
+
+def test_a_file_that_changes_is_refused_and_is_no_groups_failure(data, tmp_path, monkeypatch):
+    gather = members.Members._gather
+
+    def rewrite_and_gather(*args):
+        data[:5].to_parquet(tmp_path / "part-0.parquet")
+        return gather(*args)
+
+    monkeypatch.setattr(members.Members, "_gather", rewrite_and_gather)
+    with pytest.raises(lf.DataError, match=r"part-0.parquet' changed"):
+        grouped(as_parquet([data], tmp_path), cov_type="HC1")
