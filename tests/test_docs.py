@@ -3,6 +3,7 @@
 import doctest
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import matplotlib
@@ -21,8 +22,9 @@ LOCAL_LINK = re.compile(r"\]\((?!\w+:|#)([^)#\s]+)[^)]*\)")
 
 
 @pytest.fixture(autouse=True)
-def _empty_folder(tmp_path, monkeypatch):
+def _scratch_folder(tmp_path, monkeypatch):
     matplotlib.use("Agg")
+    shutil.copytree(ROOT / "data", tmp_path / "data")
     monkeypatch.chdir(tmp_path)
     yield
     pyplot.close("all")
@@ -46,6 +48,12 @@ def test_the_code_of_a_page_runs(page, houses):
     namespace = {"__name__": "__main__", "lf": lf, "np": np, "pd": pd, "houses": houses}
     for block in CODE_BLOCK.finditer(text):
         run_block(block[1], page, text.count("\n", 0, block.start(1)), namespace)
+
+
+def test_the_readme_shows_what_its_example_prints(capsys):
+    text = (ROOT / "README.md").read_text(encoding="utf-8")
+    exec(CODE_BLOCK.search(text)[1], {})
+    assert f"```text\n{capsys.readouterr().out}```" in text
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
