@@ -34,6 +34,8 @@ from linform.solvers import (
 )
 from linform.validation import cross_validate
 
+__version__ = "0.1.0"
+
 __all__ = [
     "LSMR",
     "QR",

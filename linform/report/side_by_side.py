@@ -63,7 +63,7 @@ def _coefficients(fits: Sequence[Pair], labeller: Labeller) -> list[Row]:
         columns.append(places)
     cells = [_cells(*fit) for fit in fits]
     rows: list[Row] = []
-    for key, label in labels.items():
+    for key, label in sorted(labels.items(), key=lambda item: item[0] != {"Intercept"}):
         found = [
             cell(places[key]) if key in places else ("", "")
             for cell, places in zip(cells, columns, strict=True)

@@ -131,6 +131,9 @@ def _baselines(estimate: Estimate) -> list[str]:
     """The level of each treatment-coded factor that has no row in the table."""
     design, found = estimate.design, []
     for term in design.terms:
+        # A level that is left out as aliased joins the baseline, or takes its place.
+        if not estimate.is_wide and not estimate.identified[term.span].all():
+            continue
         if len(term.codes) == 1 and (levels := design.variables[term.codes[0]].levels):
             names = set(design.names[term.span])
             absent = [level for level in levels if f"{term.name}[T.{level}]" not in names]

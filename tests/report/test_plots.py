@@ -345,3 +345,13 @@ def test_a_held_time_is_captioned_to_the_second(data):
     data["when"] = pd.date_range("2024-03-01 08:00:00.25", periods=90, freq="D", tz="UTC")
     title = lf.ols("y ~ x + when", data).fit().plot.fit("x").get_title()
     assert title.endswith("at when = 2024-04-14 08:00:00")
+
+
+def test_axes_and_names_are_taken_as_an_analyst_passes_them(houses):
+    fit = lf.ols("price ~ size + bedrooms", houses).fit("gd")
+    for draw in (fit.plot.fit, fit.plot.contour, fit.plot.cost, fit.plot.coefficients):
+        ax = plt.figure().add_subplot()
+        assert draw(ax) is ax
+    assert fit.plot.contour(["bedrooms", "size"]).get_xlabel() == "bedrooms"
+    ax = fit.plot.coefficients(terms=fit.params.index[:2])
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["Intercept", "size"]

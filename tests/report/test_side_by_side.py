@@ -90,3 +90,8 @@ def test_a_term_labelled_none_folds_into_one_row(key):
     assert ["firm", "no", "yes"] in [line.split() for line in str(table).splitlines()]
     assert "are listed" in str(lf.table(fits))
     assert "are listed" not in str(table)
+
+
+def test_the_intercept_leads_though_the_first_fit_has_none(houses):
+    fits = [lf.ols(formula, houses).fit() for formula in ("price ~ 0 + size", "price ~ size")]
+    assert labels_of(lf.table(fits))[:2] == ["Intercept", "size"]

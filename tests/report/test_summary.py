@@ -147,3 +147,13 @@ def test_the_manual_shows_real_output(houses, capsys):
     for code, shown in blocks:
         exec(code, namespace)
         assert capsys.readouterr().out == shown
+
+
+def test_no_baseline_is_named_where_an_aliased_level_took_its_place(houses):
+    data = houses.assign(g=np.resize(list("abc"), 47))
+    assert "baseline: g = a" in str(lf.ols("price ~ g", data).fit().summary())
+    with pytest.warns(lf.RankDeficiencyWarning):
+        fit = lf.wls("price ~ g", data, weights=1.0 * (data.g != "a")).fit()
+    means = data.groupby("g").price.mean()
+    assert fit.params["g[T.b]"] == pytest.approx(means["b"] - means["c"])
+    assert "baseline" not in str(fit.summary())

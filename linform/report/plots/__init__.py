@@ -4,6 +4,7 @@ from typing import Any
 
 from linform.inference.estimate import Estimate
 from linform.inference.uncertainty import Covariance
+from linform.report.plots.canvas import matplotlib
 from linform.report.plots.coefficients import draw_coefficients
 from linform.report.plots.descent import draw_contour, draw_cost
 from linform.report.plots.diagnostics import draw_diagnostics
@@ -62,8 +63,7 @@ class Plots:
         >>> fit.plot.fit("size", "bedrooms").get_zlabel()
         'price'
         """
-        if isinstance(x, list | tuple) and len(x) in (1, 2) and y is None:
-            x, y = (*x, None)[:2]
+        x, y, ax = _sorted_out(x, y, ax)
         return draw_fit(self._estimate, self._covariance, x, y, at, alpha, ax)
 
     def diagnostics(self, ax: Any = None, *, labelled: int = 3) -> Any:
@@ -134,4 +134,13 @@ class Plots:
         >>> lf.ols("price ~ size", houses).fit("gd").plot.contour().get_xlabel()
         'Intercept'
         """
-        return draw_contour(self._estimate, x, y, ax)
+        return draw_contour(self._estimate, *_sorted_out(x, y, ax))
+
+
+def _sorted_out(x: Any, y: Any, ax: Any) -> tuple[Any, Any, Any]:
+    """The first argument may also be both names in a list or, as in the other plots, the axes."""
+    if y is None and isinstance(x, list | tuple) and len(x) in (1, 2):
+        x, y = (*x, None)[:2]
+    elif ax is None and isinstance(x, matplotlib("axes").Axes):
+        x, ax = None, x
+    return x, y, ax

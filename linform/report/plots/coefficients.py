@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from pandas.api.types import is_list_like
 
 from linform.errors import LinformError, listing
 from linform.inference.estimate import Estimate
@@ -63,7 +64,7 @@ def _chosen(estimate: Estimate, terms: Any) -> list[int]:
     columns = range(len(design.names))
     if terms is None:
         return list(columns[design.intercept :] or columns)
-    wanted = list(terms) if isinstance(terms, list | tuple | np.ndarray) else [terms]
+    wanted = list(terms) if is_list_like(terms) else [terms]
     spans = {term.name: term.span for term in design.terms}
     chosen = [column for name in wanted for column in columns[find_columns(estimate, name, spans)]]
     if not chosen:
