@@ -1,7 +1,7 @@
 """A change of columns that takes the cancellation out of the cross-products."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -94,6 +94,19 @@ class Conditioner:
         combinations[:, weak.searchsorted(self.weak)] = self.combinations
         combinations[:, weak.searchsorted(columns)] = self.to_working(remainders)
         return Conditioner(self.working_coding, weak, combinations, precise)
+
+    def draws_on(self, columns: Indices) -> bool:
+        """Whether any of these working columns is part of a later one's replacement."""
+        return bool(self.combinations.high[columns][columns[:, None] < self.weak].any())
+
+    def without(self, columns: Indices, null: Twofold) -> "Conditioner":
+        """Stop drawing on these working columns. ``null`` has a vanishing combination for each."""
+        combinations = self.combinations
+        for number, column in reversed(list(enumerate(columns))):
+            shares = combinations[column].scaled(np.where(column < self.weak, -1.0, 0.0))
+            if shares.high.any():
+                combinations = combinations + null[:, number, None] * shares
+        return replace(self, combinations=combinations)
 
     def restricted(self, wanted: Mask) -> "Conditioner":
         """Stop replacing the columns that are not wanted."""

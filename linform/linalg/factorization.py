@@ -99,6 +99,23 @@ class Factorization:
         r[:, self.dependent] = -r @ self.null
         return r
 
+    @cached_property
+    def working_inverse(self) -> Floats:
+        """Gives Q from the working columns."""
+        return self.conditioner.to_working(with_response_row(self.inverse)).high[:-1]
+
+    @cached_property
+    def working_effects(self) -> Floats:
+        """``Qᵀ(y - offset)``, each entry by whichever of two ways cancels less."""
+        r, shift = self.working_r, self.layout.offset * self.unit_effects
+        product = r @ self.working
+        by_product = np.abs(r) @ np.abs(self.working) <= np.linalg.norm(product) + np.abs(shift)
+        return np.where(by_product, product, self.effects - shift)
+
+    def distance(self, working: Floats) -> float:
+        """The norm of the change in the fitted values, from the solution to these coefficients."""
+        return float(np.linalg.norm(self.working_r @ (working - self.working)))
+
 
 def null_in_public(
     layout: Layout, null: Floats, dependent: Indices, floors: Floats, unit_errors: Floats

@@ -11,11 +11,11 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from linform.arrays import EPS, Floats, Indices, Mask
+from linform.arrays import EPS, Floats, Indices
 from linform.linalg.cholesky import Sweep, sweep
 from linform.linalg.conditioner import Conditioner
 from linform.linalg.factorization import Factorization, null_in_public, row_norms, with_response_row
-from linform.linalg.rows import Layout, Part, Rows
+from linform.linalg.rows import Part, Rows
 from linform.linalg.twofold import TWOFOLD_EPS, TWOFOLD_TYPICAL_ERROR, Twofold
 
 #: The error allowed in a coefficient, relative to the larger of it and its standard error.
@@ -83,6 +83,23 @@ class _Attempt:
             vanishes = np.hypot(swept.pivots, 3e-7 * swept.bulk) <= swept.floors
             growth[~swept.kept & (vanishes | (growth < _WORTHWHILE_GROWTH))] = 0
         return growth
+
+    @cached_property
+    def dependent(self) -> Indices:
+        """The columns that are dependent beyond doubt."""
+        return np.flatnonzero(~self.sweep.kept & (self.growth == 0))
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether a replacement draws on a column that has since proved dependent.
+
+        A column passes for independent while one that it depends on is still unreadable.
+        """
+        return len(self.conditioner.weak) > 0 and self.conditioner.draws_on(self.dependent)
+
+    def null(self, columns: Indices) -> Twofold:
+        """What is left of these columns, as combinations of the p + 1 working ones."""
+        return self.conditioner.to_working(with_response_row(self.sweep.remainders[:, columns]))
 
     @cached_property
     def inverse(self) -> Floats:
@@ -170,7 +187,8 @@ class _Attempt:
         return errors, float(relative)
 
     def is_good_enough(self) -> bool:
-        if self.growth.max() > (_WORTHWHILE_GROWTH if self.is_small else TOLERATED_GROWTH):
+        most_growth = _WORTHWHILE_GROWTH if self.is_small else TOLERATED_GROWTH
+        if self.growth.max() > most_growth or self.is_stale:
             return False
         errors, relative = self.errors
         size = np.abs(self.solution[1])
@@ -200,6 +218,8 @@ class _Attempt:
         conditioner = self.conditioner.refined(
             np.append(weak, len(self.gram) - 1), remainders, precise
         )
+        if self.is_stale:
+            conditioner = conditioner.without(self.dependent, self.null(self.dependent))
         measure = _precise_products if self.is_small else _products
         products = self.rows.reduce(partial(measure, conditioner=conditioner)).high
         size = len(self.rows.gram)
@@ -217,7 +237,7 @@ class _Attempt:
         null = public_null = swept.remainders[:, dependent]
         root, floors = self.root, swept.floors[dependent]
         if len(dependent):
-            null = self.conditioner.to_working(with_response_row(null)).high[:-1]
+            null = self.null(dependent).high[:-1]
             public_null = null_in_public(layout, null, dependent, floors, self.unit_errors)
             coef = coef - public_null @ coef[dependent]
             root = root - public_null @ root[dependent] if root[dependent].any() else root
@@ -238,7 +258,7 @@ class _Attempt:
             null=null,
             null_floors=floors,
             public_null=public_null,
-            digits=self._digits(layout, swept.kept),
+            digits=self._digits(),
         )
 
     def _effects(self, features: Indices) -> Floats:
@@ -246,7 +266,8 @@ class _Attempt:
         effects: Floats = products[:-1].T @ self.inverse
         return effects
 
-    def _digits(self, layout: Layout, kept: Mask) -> float:
+    def _digits(self) -> float:
+        layout, kept = self.rows.layout, self.sweep.kept
         size = np.maximum(np.abs(self.solution[1]), self.standard_errors)
         if not self.ssr:
             # An exact fit has no standard errors to measure a zero coefficient by. Use the

@@ -1,14 +1,15 @@
 """How far an iterate is from the answer, and what to say when a run ends short of it."""
 
+from dataclasses import replace
 from math import inf
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from linform.arrays import EPS
 from linform.errors import ConvergenceError, ConvergenceWarning, counted
-from linform.linalg.factorization import Factorization
 from linform.solvers.problem import Problem
+from linform.solvers.solution import Solution
 from linform.solvers.systems import Point
 
 #: The error that a finished run may have, relative to max(|coefficient|, standard error).
@@ -22,13 +23,43 @@ _LEAST_NOISE = 1e-7
 _SMALLEST_T = 1e-6
 # With larger t-values only, the aim stays well inside what valid standard errors need.
 _LARGEST_T = 1e5
+# In a perfect fit, the default aim is half of what ``polished`` removes.
+_POLISHABLE = PROMISED_ERROR / DEFAULT_TOL / 2
 
 
-def noise_level(factorization: Factorization, nobs: int) -> float:
-    """The residual SD, kept above what float64 can resolve."""
-    spread = (factorization.ssr / max(nobs - factorization.rank, 1)) ** 0.5
-    fitted = float(np.linalg.norm(factorization.working_r @ factorization.working))
-    return max(spread, _LEAST_NOISE * fitted)
+class Noise(NamedTuple):
+    """The residual SD, and the least that float64 lets a solver measure its error against."""
+
+    spread: float
+    least: float
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Noise":
+        factorization = problem.factorization
+        spare_rows = max(problem.rows.nobs - factorization.rank, 1)
+        # A constant response is all offset.
+        fitted = np.linalg.norm(factorization.working_effects) or abs(factorization.layout.offset)
+        return cls((factorization.ssr / spare_rows) ** 0.5, _LEAST_NOISE * float(fitted))
+
+    @property
+    def level(self) -> float:
+        return max(self)
+
+
+def polished(problem: Problem, solution: Solution) -> Solution:
+    """Remove a solver's rounding from a fit so near to perfect that it would pass for an effect.
+
+    The standard errors are then as small as the last bits of the fitted values. An answer that
+    is right but for those takes them from the factorisation, which has them in double-double.
+    """
+    if problem.is_wide:
+        return solution
+    assert solution.working is not None
+    factorization, noise = problem.factorization, Noise.of(problem)
+    if not noise.spread < factorization.distance(solution.working) / PROMISED_ERROR <= noise.least:
+        return solution
+    coef = factorization.coef + factorization.public_null @ solution.coef[factorization.dependent]
+    return replace(solution, coef=coef, working=factorization.working, exact=True)
 
 
 class _Yardstick(Protocol):
@@ -44,17 +75,18 @@ class _Bound:
         self.factorization = factorization = problem.factorization
         units = factorization.unit_errors
         sizes = np.abs(factorization.coef[units > 0]) / units[units > 0]
+        noise, smallest = Noise.of(problem), float(sizes.min(initial=inf))
         # An all-zero response has no size of its own.
-        noise = noise_level(factorization, problem.rows.nobs) or problem.total_weight**0.5 * EPS
-        smallest = float(sizes.min(initial=inf))
-        self.size = max(smallest, noise) if len(sizes) else noise
-        self.aim = tol * min(max(smallest, _SMALLEST_T * noise), _LARGEST_T * noise) / self.size
+        level = noise.level or problem.total_weight**0.5 * EPS
+        self.size = max(smallest, level) if len(sizes) else level
+        for_digits = max(smallest, _SMALLEST_T * level)
+        for_inference = max(_LARGEST_T * noise.spread, _POLISHABLE * level)
+        self.aim = tol * min(for_digits, for_inference) / self.size
 
     def error(self, point: Point) -> float:
         if point.excess is not None:
             return float(point.excess**0.5 / self.size)
-        gap = self.factorization.working_r @ (point.working - self.factorization.working)
-        return float(np.linalg.norm(gap)) / self.size
+        return self.factorization.distance(point.working) / self.size
 
 
 class _Change:

@@ -17,7 +17,9 @@ from linform.solvers.trace import Trace
 
 # Each round solves for a correction, from the true residuals, to this backward error.
 _ROUNDS = (1e-11, 1e-13, 1e-15)
-_MOST_STEPS = 10_000
+_MOST_STEPS = 20_000
+# In exact arithmetic one step per column would do. A round that takes this many is stuck.
+_MOST_STEPS_PER_COLUMN = 4
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,12 @@ class LSMR:
 
     def solve(self, problem: Problem) -> Solution:
         """Solve, and then correct the answer until its error is small enough."""
+        from scipy.sparse import diags_array
         from scipy.sparse.linalg import lsmr
 
         system, gauge, trace = problem.system, Gauge(problem, self.tol), Trace(problem)
         operator, target = system.operator(), system.target
-        scales = 1 / np.where(system.norms > 0, system.norms, inf)
+        basis = diags_array(1 / np.where(system.norms > 0, system.norms, inf), format="csr")
         limit = _MOST_STEPS if self.max_iter is None else self.max_iter
         point = system.at(np.zeros(problem.n_columns))
         trace.add(point.working, point.ssr)
@@ -62,42 +65,48 @@ class LSMR:
             if trace.n_iter >= limit:
                 break
             residuals = target - operator @ point.working
-            watched = _Watched(operator, scales)
+            watched = _Watched(operator, basis)
+            steps = min(limit - trace.n_iter, _MOST_STEPS_PER_COLUMN * problem.n_columns)
             change, _, made, *_ = lsmr(
-                watched, residuals, 0, accuracy, accuracy, conlim=0, maxiter=limit - trace.n_iter
+                watched, residuals, 0, accuracy, accuracy, conlim=0, maxiter=steps
             )
-            point = system.at(point.working + scales * change)
+            point = system.at(point.working + basis @ change)
             trace.ssrs += [system.floor + square for square in watched.squares(residuals, made - 1)]
             trace.ssrs += [point.ssr] * bool(made)
             # An unfinished round moves the answer too little to say anything of its error.
             if trace.n_iter < limit and gauge.measure(point):
                 break
+            if not problem.is_wide:
+                basis = problem.factorization.working_inverse
         cut_by = "max_iter" if trace.n_iter == self.max_iter else None
         notes = gauge.verdict(point, "LSMR", trace.n_iter, cut_by, direct_remedy(problem))
         return replace(trace.solution(point.working, notes), path=None, path_steps=None)
 
 
 class _Watched:
-    """The operator on unit columns. SciPy's LSMR has no callback, so this one counts the
-    iterations for the progress bar, and notes the bidiagonal matrix that they build."""
+    """The operator times ``basis``, which gives it unit or orthonormal columns.
+
+    SciPy's LSMR has no callback, so this one counts the iterations for the progress bar, and
+    notes the bidiagonal matrix that they build.
+    """
 
     dtype = np.dtype(float)
 
-    def __init__(self, operator: Any, scales: Floats) -> None:
+    def __init__(self, operator: Any, basis: Any) -> None:
         self.shape = operator.shape
-        self._operator, self._scales = operator, scales
-        self._latest = np.zeros(len(scales))
+        self._operator, self._basis = operator, basis
+        self._latest = np.zeros(self.shape[1])
         self._bidiagonal: list[tuple[float, float]] = []
         self._ticks = track(count(), "LSMR")
 
     def matvec(self, vector: Floats) -> Floats:
         next(self._ticks)
         self._latest = vector.copy()
-        product: Floats = self._operator.matvec(self._scales * vector)
+        product: Floats = self._operator.matvec(self._basis @ vector)
         return product
 
     def rmatvec(self, values: Floats) -> Floats:
-        product: Floats = self._scales * self._operator.rmatvec(values)
+        product: Floats = self._basis.T @ self._operator.rmatvec(values)
         beta = float(self._latest @ product)
         self._bidiagonal.append((float(np.linalg.norm(product - beta * self._latest)), beta))
         return product

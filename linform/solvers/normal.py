@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from linform.arrays import EPS
+from linform.arrays import EPS, Floats
 from linform.errors import LinformError, listing
 from linform.linalg.factorization import row_norms
 from linform.linalg.refinement import PROMISED_ERROR
-from linform.solvers.convergence import noise_level
+from linform.solvers.convergence import Noise, polished
 from linform.solvers.problem import Problem
 from linform.solvers.solution import Solution
 
@@ -42,13 +42,14 @@ class NormalEquations:
                 f"columns determine {names}. {_REMEDY}"
             )
         gram = problem.rows.layout.coding.pull_back(problem.rows.gram)
-        _, working, failed = lapack.dposv(gram[:-1, :-1], gram[:-1, -1])
+        cholesky, working, failed = lapack.dposv(gram[:-1, :-1], gram[:-1, -1])
         # The largest variance inflation is a lower bound on the scaled condition number of XᵀX.
         inflation = (row_norms(problem.triangular()[0].T) * factorization.unit_errors) ** 2
-        if not failed and inflation.max() * EPS < 1:
-            solution = Solution(problem.basis.to_user(working), working=working)
-            if _is_accurate(problem, solution):
-                return solution
+        singular = failed or inflation.max() * EPS >= 1
+        if not singular and _is_accurate(problem, problem.basis.to_user(working)):
+            # One step of iterative refinement: a near-perfect fit's inference needs it.
+            working += lapack.dpotrs(cholesky, problem.system.at(working).downhill)[0]
+            return polished(problem, Solution(problem.basis.to_user(working), working=working))
         raise LinformError(
             "XᵀX is too ill-conditioned for the normal equations: "
             f"{problem.names[int(inflation.argmax())]} is nearly a combination of other columns. "
@@ -56,11 +57,11 @@ class NormalEquations:
         )
 
 
-def _is_accurate(problem: Problem, solution: Solution) -> bool:
+def _is_accurate(problem: Problem, coef: Floats) -> bool:
     factorization = problem.factorization
-    errors = factorization.unit_errors * noise_level(factorization, problem.rows.nobs)
+    errors = factorization.unit_errors * Noise.of(problem).level
     allowed = PROMISED_ERROR * np.maximum(np.abs(factorization.coef), errors)
     # In a near-perfect fit, the rounding of Xᵀy alone moves a zero coefficient by this much.
-    fitted = np.linalg.norm(factorization.working_r @ factorization.working)
+    fitted = np.linalg.norm(factorization.working_effects)
     allowed += 1000 * EPS * fitted * factorization.unit_errors
-    return bool((np.abs(solution.coef - factorization.coef) <= allowed).all())
+    return bool((np.abs(coef - factorization.coef) <= allowed).all())

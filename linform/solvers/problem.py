@@ -154,9 +154,9 @@ class Problem:
         """The solution's SSR less the least SSR."""
         if solution.exact:
             return 0.0
-        factorization = self.factorization
-        gap = factorization.working_r @ (self.completed(solution).working - factorization.working)
-        return float(gap @ gap)
+        working = self.completed(solution).working
+        assert working is not None
+        return self.factorization.distance(working) ** 2
 
     def ssr(self, solution: Solution) -> float:
         """The solution's weighted sum of squared residuals."""

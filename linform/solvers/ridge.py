@@ -51,8 +51,7 @@ class Ridge:
         free = int(problem.intercept)
         rows = np.flatnonzero(factorization.kept)[free:]
         columns = np.flatnonzero(~scaling.flat)[free:]
-        r = factorization.working_r
-        effects = r @ factorization.working
+        r, effects = factorization.working_r, factorization.working_effects
         left, values, right = _svd((r[rows] @ basis.inverse)[:, columns] / scaling.scales[columns])
         rotated, squares = effects[rows] @ left, values**2
         if self.alpha is None:

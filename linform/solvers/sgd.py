@@ -8,7 +8,6 @@ import numpy as np
 
 from linform.arrays import Floats
 from linform.linalg.blocks import Block
-from linform.linalg.factorization import with_response_row
 from linform.progress import track
 from linform.solvers.convergence import shortfall
 from linform.solvers.lsmr import LSMR
@@ -137,9 +136,8 @@ def _preconditioner(problem: Problem) -> Callable[[Floats], Floats]:
         norms = problem.system.norms
         reciprocals = np.where(norms > 0, norms, inf) ** -2.0
         return lambda downhill: downhill * reciprocals
-    factorization = problem.factorization
-    root = factorization.conditioner.to_working(with_response_row(factorization.inverse)).high[:-1]
-    return lambda downhill: root @ (downhill @ root)
+    inverse = problem.factorization.working_inverse
+    return lambda downhill: inverse @ (downhill @ inverse)
 
 
 def _least_ssr(problem: Problem) -> float:

@@ -56,7 +56,7 @@ class FactorSystem:
         self.r = factorization.working_r
         self.norms = row_norms(self.r.T)
         self.floor = factorization.ssr
-        # The effects themselves carry the response's offset, and its rounding.
+        # As a product, so that the minimum lies exactly at the factorisation's solution.
         self.target = self.r @ factorization.working
 
     def operator(self) -> Any:

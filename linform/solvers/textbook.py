@@ -8,7 +8,7 @@ import numpy as np
 
 from linform.arrays import Floats
 from linform.errors import ConvergenceError
-from linform.solvers.convergence import PROMISED_ERROR, noise_level
+from linform.solvers.convergence import PROMISED_ERROR, Noise
 from linform.solvers.problem import Problem
 from linform.solvers.scaling import scaling_of
 from linform.solvers.systems import FactorSystem, Point
@@ -77,9 +77,8 @@ def _is_hopeless(problem: Problem, before: Point, after: Point, step: int) -> bo
     assert after.excess is not None
     if step >= _MOST_STEPS or not 0 < after.excess < before.excess:
         return True
-    factorization = problem.factorization
-    noise = noise_level(factorization, problem.rows.nobs)
-    enough = PROMISED_ERROR**2 * max(float(factorization.effects @ factorization.effects), noise**2)
+    fitted = float(np.linalg.norm(problem.factorization.effects))
+    enough = (PROMISED_ERROR * max(fitted, Noise.of(problem).level)) ** 2
     needed = log(after.excess / enough) if enough else 0.0
     return needed * _CHECK_EVERY > (_MOST_STEPS - step) * log(before.excess / after.excess)
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from linform.arrays import Floats
 from linform.errors import LinformWarning
+from linform.solvers.convergence import polished
 from linform.solvers.problem import Problem
 from linform.solvers.solution import Solution
 
@@ -39,7 +40,7 @@ class Trace:
         if self._path:
             kept = self._path | {self.n_iter: working}
             path, steps = basis.to_user(np.array(list(kept.values()))), np.array(list(kept))
-        return Solution(
+        solution = Solution(
             basis.to_user(working),
             working=working,
             converged=not notes,
@@ -49,3 +50,4 @@ class Trace:
             path_steps=steps,
             notes=notes,
         )
+        return polished(self._problem, solution)
