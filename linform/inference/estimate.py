@@ -159,7 +159,9 @@ class Estimate:
             return (
                 "The rank, degrees of freedom, standard errors and tests are not available: "
                 f"the design has {len(self.coef):,} columns, and they are computed for at most "
-                f"{limits.DIRECT_COLUMNS:,}. Use fewer columns, or judge the fit by score()."
+                f"{limits.DIRECT_COLUMNS:,}. Dependent columns are not detected either: their "
+                "coefficients are one choice among many. Use fewer columns, or judge the fit by "
+                "score()."
             )
         if not self.solution.has_inference:
             return (

@@ -8,7 +8,6 @@ from linform.arrays import Floats
 from linform.inference.estimate import Estimate
 from linform.inference.hypotheses.wald import mean_square, wald_f
 from linform.inference.uncertainty import Covariance, f_p_value
-from linform.linalg.factorization import Factorization
 from linform.solvers.basis import Basis
 
 # Up to this size a full SVD is quicker than an iteration for the largest singular value.
@@ -67,7 +66,7 @@ def fvalue(estimate: Estimate, covariance: Covariance) -> float:
         return inf
     if covariance.meat is None:
         return max(ess(estimate), 0.0) / df / estimate.scale
-    effects = _tested(estimate, _effects_less_offset(estimate.factorization))
+    effects = _tested(estimate, estimate.factorization.working_effects)
     if covariance.principal is None and covariance.undefined is None:
         return mean_square(effects, _tested(estimate, _tested(estimate, covariance.meat).T))
     return wald_f(estimate, covariance, effects, _tested(estimate, np.eye(len(estimate.coef))))
@@ -119,14 +118,6 @@ def _tested(estimate: Estimate, in_q: Floats) -> Floats:
     normal /= np.linalg.norm(normal)
     rows -= np.multiply.outer(2 * normal, normal @ rows)
     return rows[1:]
-
-
-def _effects_less_offset(factorization: Factorization) -> Floats:
-    """``Qᵀ(y - offset)``, each entry by whichever of two ways cancels less."""
-    r, working = factorization.working_r, factorization.working
-    shift = factorization.layout.offset * factorization.unit_effects
-    by_product = np.abs(r) @ np.abs(working) < np.abs(shift)
-    return np.where(by_product, r @ working, factorization.effects - shift)
 
 
 def _largest_singular_value(matrix: Floats) -> float:

@@ -55,13 +55,16 @@ def totals_of(values: Floats, weights: Floats | None) -> Totals:
 def response_totals(rows: Rows, gram: Floats | None) -> Totals:
     """From the features' cross-products where they tell, and else from a pass."""
     ones, offset = rows.layout.ones, rows.layout.offset
+    anchor = 0.0
     if gram is not None:
         weight, total, squares = float(gram[ones, ones]), float(gram[-1, ones]), float(gram[-1, -1])
         centered = squares - total * (total / weight)
         if centered * _TOLERATED_CANCELLATION >= squares:
             return Totals(weight, offset + total / weight, centered)
-    totals = rows.reduce(_part_totals, Totals.merged)
-    return totals._replace(mean=offset + totals.mean)
+        # About a large mean, the blocks' own means would be too coarse to merge.
+        anchor = total / weight
+    totals = rows.reduce(partial(_part_totals, anchor=anchor), Totals.merged)
+    return totals._replace(mean=offset + (anchor + totals.mean))
 
 
 def log_weight_sum(rows: Rows) -> float:
@@ -86,10 +89,10 @@ def spans_constant(rows: Rows, factors: Factorization | None) -> bool:
     return bool(remainder <= rounding @ np.abs(working))
 
 
-def _part_totals(part: Part) -> Totals:
+def _part_totals(part: Part, anchor: float) -> Totals:
     totals = NO_ROWS
     for block in part.blocks():
-        totals = totals.merged(totals_of(block.dense[-1], block.weights))
+        totals = totals.merged(totals_of(block.dense[-1] - anchor, block.weights))
     return totals
 
 

@@ -6,6 +6,7 @@ from scipy import stats
 from statsmodels.stats.anova import anova_lm
 
 import linform as lf
+from linform.design import filling
 from support.survey import ExactPolynomial, both, survey
 
 FRAME = survey()
@@ -100,6 +101,16 @@ def test_a_factor_nested_in_another():
         table = lf.anova_lm(fit("y ~ C(region) + C(firm)", frame), typ=2)
     assert table.df.tolist()[:2] == [0, 14]
     assert_allclose(table.sum_sq.iloc[1], ssr("y ~ C(region)", frame) - ssr("y ~ C(firm)", frame))
+
+
+def test_a_large_mean_under_the_users_own_dummies(monkeypatch):
+    monkeypatch.setattr(filling, "MOST_ROWS", 64)
+    frame = survey(600).assign(p=lambda f: 1.0 * (f.b == "p"), q=lambda f: 1 - f.p)
+    frame["y"] += 1e12
+    ours = fit("y ~ 0 + p + q + year", frame)
+    theirs = both("y ~ p + year", frame.assign(y=frame.y - 1e12))[1]
+    assert_allclose([ours.rsquared, ours.fvalue], [theirs.rsquared, theirs.fvalue], rtol=1e-8)
+    assert_allclose(lf.anova_lm(ours).F["year"], theirs.tvalues["year"] ** 2, rtol=1e-8)
 
 
 def test_raw_powers_and_a_large_offset_against_fractions():

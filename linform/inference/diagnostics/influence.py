@@ -194,7 +194,13 @@ class Influence:
         return f"<Influence of {self.nobs:,} rows on {self._estimate.design.formula}>"
 
     def summary_frame(self) -> Any:
-        """DFBETAS (``dfb_`` and each column's name), then the measures that have one value."""
+        """DFBETAS (``dfb_`` and each column's name), then the measures that have one value.
+
+        Examples
+        --------
+        >>> list(lf.ols("price ~ size", houses).fit().get_influence().summary_frame())[:3]
+        ['dfb_Intercept', 'dfb_size', 'cooks_d']
+        """
         columns = [f"dfb_{name}" for name in self._estimate.design.names] + _SUMMARY
         return self._frame(["dfbetas", *_SUMMARY], columns)
 

@@ -63,11 +63,11 @@ def _table(estimate: Estimate, lines: list[_Line], df_denom: float, means: bool)
 
 def _sequential(estimate: Estimate) -> Iterator[_Line]:
     factors = estimate.factorization
-    effects, layout = factors.effects.copy(), factors.layout
+    effects, layout = factors.working_effects.copy(), factors.layout
     if layout.constant is not None:
-        # Later columns are at right angles to the constant. Their share of it is only rounding.
-        later = slice(np.flatnonzero(layout.constant)[-1] + 1, None)
-        effects[later] -= layout.offset * factors.unit_effects[later]
+        # The offset has a share in the columns up to the constant. Later ones are at right angles.
+        early = slice(np.flatnonzero(layout.constant)[-1] + 1)
+        effects[early] = factors.effects[early]
     for term in estimate.design.terms:
         if term.codes:
             squares = float(effects[term.span] @ effects[term.span]) if estimate.tss else 0.0

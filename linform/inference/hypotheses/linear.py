@@ -70,14 +70,28 @@ class TTest:
         return str(self.summary().to_string(float_format="{:.6g}".format))
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
-        """The interval for each ``effect``, as a row of two numbers."""
+        """The interval for each ``effect``, as a row of two numbers.
+
+        Examples
+        --------
+        >>> fit = lf.ols("price ~ size", houses).fit()
+        >>> fit.t_test("size").conf_int().round()
+        array([[110., 159.]])
+        """
         reach = critical_value(alpha, self._covariance) * self.sd.ravel()
         return np.column_stack([self.effect - reach, self.effect + reach])
 
     def summary_frame(
         self, xname: Sequence[str] | None = None, alpha: float = 0.05
     ) -> pd.DataFrame:
-        """A row for each constraint, labelled by ``xname`` or else c0, c1, ..."""
+        """A row for each constraint, labelled by ``xname`` or else c0, c1, ...
+
+        Examples
+        --------
+        >>> fit = lf.ols("price ~ size", houses).fit()
+        >>> list(fit.t_test("size = 100").summary_frame().index)
+        ['c0']
+        """
         count, letter = len(self.effect), "t" if self._covariance.use_t else "z"
         index = [f"c{number}" for number in range(count)] if xname is None else xname
         if not pd.api.types.is_list_like(index) or len(index) != count:
@@ -87,7 +101,14 @@ class TTest:
         return pd.DataFrame(np.column_stack([*tests, self.conf_int(alpha)]), index, columns)
 
     def summary(self, xname: Sequence[str] | None = None, alpha: float = 0.05) -> pd.DataFrame:
-        """``summary_frame`` with each constraint spelt out as its label."""
+        """``summary_frame`` with each constraint spelt out as its label.
+
+        Examples
+        --------
+        >>> fit = lf.ols("price ~ size", houses).fit()
+        >>> list(fit.t_test("size = 100").summary().index)
+        ['size = 100']
+        """
         spelt = [spell(constraint, self._names) for constraint in self._constraints]
         return self.summary_frame(spelt if xname is None else xname, alpha)
 
@@ -120,7 +141,14 @@ class FTest:
         return self.fvalue
 
     def summary(self) -> str:
-        """The test in one line."""
+        """The test in one line.
+
+        Examples
+        --------
+        >>> fit = lf.ols("price ~ size", houses).fit()
+        >>> fit.f_test("size").summary()
+        '<F test: F=122.28..., df_denom=45, df_num=1>'
+        """
         degrees = f"df_denom={self.df_denom:.0f}, df_num={self.df_num}"
         return f"<F test: F={self.fvalue:.6g}, p={self.pvalue:.6g}, {degrees}>"
 
