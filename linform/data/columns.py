@@ -178,7 +178,10 @@ def encode(values: Values) -> tuple[Indices, list[Any]]:
     if isinstance(values, pd.Series) and isinstance(values.dtype, pd.CategoricalDtype):
         return values.array.codes, _as_python(values.dtype.categories)
     try:
-        codes, distinct = pd.factorize(values)
+        # Left to itself, pandas sizes its table for a new value in every row. Only an array
+        # takes the hint.
+        cells = np.asarray(values) if values.dtype == object else values
+        codes, distinct = pd.factorize(cells, size_hint=min(len(values), 1024))
     except TypeError as error:
         raise DataError(
             f"Column {getattr(values, 'name', None)!r} holds cells that are neither numbers nor "

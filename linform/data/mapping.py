@@ -36,7 +36,8 @@ class MappingSource(MemorySource):
             found = listing(f"{name} has {length}" for length, name in sorted(by_length.items()))
             raise DataError(f"The columns must have the same length, but {found}.")
         labelled = [values.index for values in used.values() if isinstance(values, pd.Series)]
-        self._index = labelled[0] if labelled else pd.RangeIndex(max(lengths.values(), default=1))
+        n_rows = max(lengths.values(), default=1)
+        self._index = labelled[0].copy() if labelled else pd.RangeIndex(n_rows)
 
     def _read(self, names: Sequence[str]) -> dict[str, Values]:
         return {name: _column(name, self._data[name], self._index) for name in names}

@@ -102,12 +102,19 @@ def shifted_columns(frame: pd.DataFrame) -> Iterator[LinformWarning]:
     last = frame.columns[-1]
     if str(last).startswith("Unnamed: ") or index.dtype.kind == "M" or frame.iloc[:, -1].count():
         return
-    if index.dtype.kind == "i":
-        filtered = index.is_monotonic_increasing and index[-1] != len(index)
-        if index.min() == 0 or (filtered and index.is_unique):
-            return
+    if index.dtype.kind == "i" and _are_row_numbers(index):
+        return
     yield LinformWarning(
         f"The last column, {last!r}, is empty and the index has no name. That is how pd.read_csv "
         "leaves a file whose rows end in a separator, with every column under its left "
         "neighbour's name. If so, use pd.read_csv(..., index_col=False). If not, drop the column."
     )
+
+
+def _are_row_numbers(index: pd.Index) -> bool:
+    """Whether filtering or sampling could have left these labels. IDs run from 1, in order."""
+    if index.min() == 0:
+        return True
+    if index.is_monotonic_increasing:
+        return bool(index.is_unique and index[-1] != len(index))
+    return bool(index.is_unique and index.max() < 20 * len(index))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linform import limits
 from linform.data.columns import kind_of
 from linform.data.diagnosis import intended_kind, is_blank, look_alike_levels, telling_cell
 from linform.design.contrasts import Contrast
@@ -172,6 +173,11 @@ def _levels(factor: Factor, seen: Sighting) -> tuple[Any, ...]:
                 "do not list. Add them, or leave those rows out with subset=."
             )
         return tuple(factor.levels)
+    if len(seen.levels) > limits.COLUMNS:
+        raise FormulaError(
+            f"{factor.code} has {len(seen.levels):,} levels, and the limit is "
+            f"{limits.COLUMNS:,} columns. Leave it out, or group its levels."
+        )
     if seen.order:
         return tuple(filter(set(seen.levels).__contains__, seen.order))
     if seen.kind == "boolean":

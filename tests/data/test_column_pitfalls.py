@@ -153,10 +153,10 @@ def test_levels_without_a_usable_row_get_no_column(frame):
     )
 
 
-def test_an_identifier_as_a_factor_is_refused_with_its_level_count():
-    rows = 12_000
+@pytest.mark.parametrize("rows", [12_000, 1_000_001])
+def test_an_identifier_as_a_factor_is_refused_with_its_level_count(rows):
     data = {"y": np.arange(rows), "customer": [f"c{row}" for row in range(rows)]}
-    with pytest.raises(lf.LinformError, match=r"customer.*12,000 levels"):
+    with pytest.raises(lf.LinformError, match=f"customer has {rows:,} levels"):
         lf.ols("y ~ customer", data).fit()
 
 

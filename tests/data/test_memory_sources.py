@@ -33,6 +33,13 @@ def test_later_edits_do_not_reach_a_selection(frame):
     assert selection.table.values("x")[0] == 1
 
 
+def test_renaming_the_index_of_a_series_does_not_reach_a_selection():
+    x = pd.Series([1.0, 2.0], pd.Index(["p", "q"], name="row"))
+    selection = open_source({"x": x}).select(["x"])
+    x.index.name = "renamed"
+    assert selection.table.index.name == "row"
+
+
 def test_a_pass_cannot_write_to_the_callers_frame(frame):
     values = open_source(frame).select(["x"]).table.values("x")
     assert not (values.flags.writeable and np.shares_memory(values, frame["x"].to_numpy()))

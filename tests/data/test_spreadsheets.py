@@ -140,5 +140,6 @@ def test_a_cell_that_equals_an_absent_name_is_no_header():
 def test_honest_tables_raise_no_doubt():
     doubling = 2.0 ** np.arange(20)
     assert lf.ols("y ~ x", {"x": doubling, "y": 3 * doubling + 1 / doubling}).fit().nobs == 20
-    for rows in (TABLE, TABLE[TABLE["size"] > 2000], TABLE.sample(frac=1, random_state=0)):
+    sampled = TABLE[1:].sample(9, random_state=0)
+    for rows in (sampled, TABLE, TABLE[TABLE["size"] > 2000], TABLE.sample(frac=1, random_state=0)):
         assert lf.ols("price ~ size", rows.assign(notes=np.nan)).fit().nobs == len(rows)
