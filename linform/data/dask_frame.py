@@ -1,16 +1,20 @@
 """The source for a Dask DataFrame: each pass is a tree reduction on the caller's scheduler."""
 
 import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
-from linform.arrays import Floats
+from linform.arrays import Floats, Mask
 from linform.data.alignment import align, true_rows
 from linform.data.columns import normalize
+from linform.data.parquet_files import ParquetFiles
 from linform.data.source import PEEK_ROWS, PerRow, Source, added_name, side_by_side
 from linform.data.table import Table
 from linform.errors import DataError, LinformError
@@ -22,6 +26,33 @@ dd = require("dask.dataframe", "dask")
 T = TypeVar("T")
 
 FAN_IN = 8
+# A shuffle moves whole runs of rows, so this many of them show whether the order changed.
+_ORDER_ROWS = 4096
+
+_REORDERED = (
+    "This result depends on the rows' positions, but the Dask DataFrame gives its rows in another "
+    "order each time, as after a merge or a shuffle. Make the model on data.persist()."
+)
+
+
+@dataclass
+class _Seen:
+    """The first pass's ``_marks``, a row for each partition, to compare later passes with."""
+
+    marks: Floats | None = None
+    reordered: bool = False
+
+    def compare(self, marks: Floats) -> None:
+        if self.marks is None:
+            self.marks = marks
+        same = _are_same(marks, self.marks)
+        self.reordered |= not same[:, 0].all()
+        if not same[:, 1:].all():
+            raise DataError(
+                f"Partition {same[:, 1:].all(axis=1).argmin()} of the Dask DataFrame changed "
+                "between two passes. Keep its files as they are, or fix its rows with "
+                "data.persist(), and make the model again."
+            )
 
 
 class DaskSource(Source):
@@ -37,7 +68,7 @@ class DaskSource(Source):
         # Each added column, and the subset, is the name of a column or else a Dask Series.
         self._added: dict[str, Any] = {}
         self._subset: Any = None
-        self._seen: list[Floats] = []
+        self._seen = _Seen()
         self._delayed: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -53,7 +84,7 @@ class DaskSource(Source):
         selection = copy(self)
         # The caller's object changes when they assign a column to it. Its copy does not.
         selection._frame = self._frame.copy()
-        selection._used, selection._seen = list(names), []
+        selection._used, selection._seen = list(names), _Seen()
         if subset is not None:
             selection._subset = self._per_partition("subset", subset)
         return selection
@@ -69,14 +100,14 @@ class DaskSource(Source):
 
     def tables(self) -> Iterator[Table]:
         for number, partition in enumerate(self._partitions()):
-            yield _table(_compute(partition)[0], number)
+            yield _table(self._compute(partition)[0], number)
 
     def first(self, find: Callable[[Table], T | None]) -> T | None:
         task, partitions = dask.delayed(functools.partial(_apply, find)), self._partitions()
         # A filter can empty any number of leading partitions, so each round tries more of them.
         start, stop = 0, 1
         while start < len(partitions):
-            for found in _compute(*map(task, partitions[start:stop], range(start, stop))):
+            for found in self._compute(*map(task, partitions[start:stop], range(start, stop))):
                 if found is not None:
                     return cast(T, found)
             start, stop = stop, stop * FAN_IN
@@ -89,8 +120,8 @@ class DaskSource(Source):
         while len(level) > 1:
             level = [branch(*level[at : at + FAN_IN]) for at in range(0, len(level), FAN_IN)]
         summary: T
-        summary, marks = _compute(*level)[0]
-        self._check_unchanged(marks)
+        summary, marks = self._compute(*level)[0]
+        self._seen.compare(np.array(marks))
         return summary
 
     def per_row(self, compute: PerRow, numbered: bool = True) -> Any:
@@ -101,9 +132,32 @@ class DaskSource(Source):
         task = functools.partial(_augment, compute, [*self._used, *self._added], self._names)
         return self._mapped(self._rows(self._names), task, numbered)
 
+    def require_fixed_order(self) -> None:
+        if self._seen.reordered:
+            raise DataError(_REORDERED)
+
     def peek(self) -> pd.DataFrame:
         head = self._frame.partitions[0].map_partitions(pd.DataFrame.head, PEEK_ROWS)
-        return _compute(head)[0]
+        return self._compute(head)[0]
+
+    def _compute(self, *lazy: Any) -> Any:
+        try:
+            return dask.compute(*lazy)
+        except LinformError:
+            raise
+        except (OSError, ValueError, KeyError) as error:
+            self._blame_a_file()
+            raise DataError(f"Dask could not compute a partition of the data: {error}") from error
+
+    def _blame_a_file(self) -> None:
+        """Dask's errors do not say which Parquet file is at fault. If it is local, find out."""
+        for step in self._frame.expr.walk():
+            path = step.path if type(step).__name__.startswith("ReadParquet") else None
+            if isinstance(path, str) and os.path.exists(path):
+                files = ParquetFiles(Path(path))
+                for name in self._used:
+                    if name in files.names:
+                        files.type_of(name)
 
     def _mapped(self, rows: Any, task: Callable[..., Any], numbered: bool) -> Any:
         meta = task(dd.utils.make_meta(rows))
@@ -111,8 +165,12 @@ class DaskSource(Source):
             # Dask knows that this result lines up with the caller's frame, but it may join or
             # skip partitions as it sees fit.
             return rows.map_partitions(task, meta=meta, enforce_metadata=False)
-        lazy = dask.delayed(task)
-        results = [lazy(partition, number) for number, partition in enumerate(_split(rows))]
+        self.require_fixed_order()
+        lazy, marks = dask.delayed(functools.partial(_in_order, task, self._used)), self._seen.marks
+        results = [
+            lazy(partition, number, None if marks is None else marks[number, 0])
+            for number, partition in enumerate(_split(rows))
+        ]
         divisions = self._frame.divisions if self._frame.known_divisions else None
         return dd.from_delayed(results, meta, divisions, verify_meta=False)
 
@@ -163,33 +221,12 @@ class DaskSource(Source):
             self._delayed = _split(self._rows(self._used))
         return self._delayed
 
-    def _check_unchanged(self, marks: list[Floats]) -> None:
-        if not self._seen:
-            self._seen.extend(marks)
-        # The tolerance allows for a shuffle upstream that adds up in another order.
-        same = np.isclose(marks, self._seen, rtol=1e-9, atol=0).all(axis=1)
-        if not same.all():
-            raise DataError(
-                f"Partition {same.argmin()} of the Dask DataFrame changed between two passes. "
-                "Keep its files as they are, or fix its rows with data.persist(), and make "
-                "the model again."
-            )
-
 
 def _split(frame: Any) -> Any:
     """A delayed value for each partition."""
     # Simplifying reads only the used columns. Full optimisation would also join Parquet files,
     # by a rule that depends on those columns, and so renumber the partitions.
     return frame.simplify().to_delayed(optimize_graph=False)
-
-
-def _compute(*lazy: Any) -> Any:
-    try:
-        return dask.compute(*lazy)
-    except LinformError:
-        raise
-    except (OSError, ValueError) as error:
-        raise DataError(f"Dask could not compute a partition of the data: {error}") from error
 
 
 def _assemble(names: list[str], frame: pd.DataFrame, subset: Any, *beside: pd.Series) -> Any:
@@ -226,20 +263,39 @@ def _summarise(
     summarise: Callable[[Table], T], used: list[str], frame: pd.DataFrame, number: int
 ) -> tuple[T, list[Floats]]:
     table = _table(frame, number)
-    return summarise(table), [np.array([len(table), *(_mark(table, name) for name in used)])]
+    return summarise(table), [_marks(table, used)]
 
 
-def _mark(table: Table, name: str) -> float:
-    """A number that changes with a numeric column's values, but not with their order."""
-    values = table.values(name)
-    if not isinstance(values, np.ndarray):
-        return 0.0
-    values = values.astype(np.float64, copy=False)
-    squares = np.vdot(values, values)
-    if np.isnan(squares):
-        values = values[~np.isnan(values)]
-        squares = np.vdot(values, values)
-    return float(squares)
+def _in_order(
+    task: Callable[..., T], used: list[str], frame: pd.DataFrame, number: int, order: float | None
+) -> T:
+    if order is not None and not _are_same(_marks(_table(frame, number), used)[0], order):
+        raise DataError(_REORDERED)
+    return task(frame, number)
+
+
+def _marks(table: Table, used: list[str]) -> Floats:
+    """A number that changes with the rows' order, then some that change only with their values."""
+    squares, order = [], 0.0
+    for name in used:
+        values = table.values(name)
+        if not isinstance(values, np.ndarray):
+            squares.append(0.0)
+            continue
+        values = values.astype(np.float64, copy=False)
+        if table.missing(name) is not None:
+            values = values[~np.isnan(values)]
+        squares.append(float(np.vdot(values, values)))
+        if not order:
+            some = np.abs(values[:: len(values) // _ORDER_ROWS + 1])
+            order = float(np.vdot(some, np.arange(1.0, len(some) + 1)))
+    return np.array([order, len(table), *squares])
+
+
+def _are_same(marks: Any, others: Any) -> Mask:
+    # The tolerance allows for a shuffle upstream that adds up in another order.
+    same: Mask = np.isclose(marks, others, rtol=1e-9, atol=0)
+    return same
 
 
 def _merge(merge: Callable[[T, T], T], *results: tuple[T, list[Floats]]) -> tuple[T, list[Floats]]:

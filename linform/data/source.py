@@ -63,6 +63,12 @@ class Source(ABC):
         """The first result that is not None, trying the partitions in order where they live."""
         return next((found for found in map(find, self.tables()) if found is not None), None)
 
+    def require_fixed_order(self) -> None:  # noqa: B027 - most sources cannot reorder their rows
+        """Refuse if the passes so far met the rows in different orders.
+
+        Call it after passes that tell rows apart by their positions.
+        """
+
     def doubts(self) -> tuple[LinformWarning, ...]:
         """Signs that a selection to be fitted was misread from a file. A sure sign is refused."""
         return ()

@@ -77,6 +77,9 @@ class Picked(Source):
             return find(self._table)
         return self._whole.first(partial(_on_taken, find, self._choose))
 
+    def require_fixed_order(self) -> None:
+        self._whole.require_fixed_order()
+
     def peek(self) -> pd.DataFrame:
         return self._whole.peek()
 

@@ -94,6 +94,9 @@ def cross_validate(
         validate(sample, excluded=unscored) if len(each.unscored) < len(unscored) else each
         for sample, each in zip(samples, results, strict=True)
     ]
+    if len(unscored) or not (is_labels(folds) or is_loo(folds)):
+        for sample in samples:
+            sample.rows.source.require_fixed_order()
     for note in (*notes, *formula_notes(results)):
         warn(note)
     values = np.array([[e_in(each.estimate), each.e_out, each.e_out_se] for each in results])

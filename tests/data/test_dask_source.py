@@ -7,6 +7,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import linform as lf
@@ -153,3 +154,32 @@ def test_an_absent_column_is_explained_from_the_first_rows(tmp_path):
     (tmp_path / "data.csv").write_text("Sales,\nx,y\n1,2\n")
     with pytest.raises(DataError, match="wrong header row"):
         open_source(dd.read_csv(tmp_path / "data.csv")).select(["x"])
+
+
+def test_what_depends_on_positions_is_refused_if_the_order_keeps_changing(frame):
+    rng = np.random.default_rng(0)
+    frame = frame.assign(y=rng.normal(size=40), g=["alone", "a", *"ab" * 19])
+    data = dd.from_pandas(frame, 2)
+    data = data.map_partitions(lambda rows: rows.sample(frac=1, random_state=rng), meta=data)
+    fit = lf.ols("y ~ x + g", data).fit(cov_type="HC1")
+    assert_allclose(fit.bse, smf.ols("y ~ x + g", frame).fit(cov_type="HC1").bse)
+    for refused in (
+        lambda: fit.augment().compute(),
+        lambda: lf.cross_validate("y ~ x", data, method="ridge"),
+        lambda: lf.cross_validate(["y ~ x", "y ~ g"], data, folds="keep"),
+    ):
+        with pytest.raises(DataError, match=r"another order .* data\.persist"):
+            refused()
+    leverage = lf.ols("y ~ x + g", data.persist()).fit().augment().compute()["leverage"]
+    assert leverage[0] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("fault", ["truncated", "lacks"])
+def test_a_file_that_dask_cannot_read_is_named(restarting, frame, tmp_path, fault):
+    path = tmp_path / "7.parquet"
+    if fault == "lacks":
+        frame.drop(columns="x").to_parquet(path)
+    else:
+        path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(DataError, match=rf"7\.parquet.* {fault}"):
+        lf.ols("w ~ x", restarting).fit()
