@@ -55,6 +55,7 @@ class Calls:
         if name not in PACKS:
             for operand in args[:1] if name in TAKES_SETTINGS else (*args, *options.values()):
                 _check_operand(operand)
+        args = [_as_duration(arg) for arg in args]
         node = self._shared(Pure(_text(name, args, options), name, *self._frozen(args, options)))
         self._check_degree(node, name, args)
         return node
@@ -161,6 +162,16 @@ def _items(node: Node) -> Sequence[Node]:
     if isinstance(node, Constant) and isinstance(node.value, list | tuple):
         return [literal(item) for item in node.value]
     return node.args if isinstance(node, Pure) and node.name in PACKS else ()
+
+
+def _as_duration(node: Node) -> Node:
+    """NumPy's durations pass for integers, and pandas refuses those in months and years."""
+    if isinstance(node, Constant) and isinstance(node.value, np.timedelta64):
+        calendar = np.datetime_data(node.value.dtype)[0] in "YM"
+        return Constant(
+            node.text, pd.Timedelta(node.value.astype("m8[s]") if calendar else node.value)
+        )
+    return node
 
 
 def _check_operand(node: Node) -> None:

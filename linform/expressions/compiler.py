@@ -4,12 +4,14 @@ import ast
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import pandas as pd
 
+from linform.data.columns import kind_of
 from linform.data.source import Source
+from linform.data.table import Table
 from linform.errors import FormulaError
 from linform.expressions import known
 from linform.expressions.calls import NotFromData
@@ -17,8 +19,17 @@ from linform.expressions.formula import Formula, parse
 from linform.expressions.functions import PACKS
 from linform.expressions.names import AbsentColumn, Names
 from linform.expressions.namespace import Namespace
-from linform.expressions.nodes import Constant, Node, Pure, columns_of, varies
+from linform.expressions.nodes import (
+    Column,
+    Constant,
+    Node,
+    Pure,
+    columns_of,
+    surely_varies,
+    varies,
+)
 from linform.expressions.operands import plain_scalar
+from linform.expressions.states import value_on_whole
 from linform.expressions.syntax import parse_expression
 from linform.expressions.translator import Translator
 
@@ -89,6 +100,11 @@ def _refuse_ambiguity(names: Names) -> None:
             )
 
 
+def _kind(name: str, table: Table) -> str | None:
+    values = table.values(name)
+    return None if pd.isna(values).all() else kind_of(values)
+
+
 class _Compiler:
     def __init__(self, names: Names) -> None:
         self.names = names
@@ -110,9 +126,19 @@ class _Compiler:
                     factors[code] = self._explained(code)
                 except FormulaError as error:
                     formula.refuse(str(error), code)
+        for code, complaint in formula.squares.items():
+            if code in used and not self._is_category(factors[code]):
+                raise FormulaError(complaint)
         response, right = factors[formula.response], {code: factors[code] for code in used}
         columns = columns_of(response.node, *(factor.node for factor in right.values()))
         return Compiled(formula, response, right, columns)
+
+    def _is_category(self, factor: Factor) -> bool:
+        if factor.forced or not isinstance(factor.node, Column):
+            return factor.forced
+        self.names.reusable = False
+        name = factor.node.name
+        return self.names.source.select([name]).first(partial(_kind, name)) in ("label", "boolean")
 
     def _explained(self, code: str) -> Factor:
         names = self.names
@@ -167,9 +193,12 @@ class _Compiler:
         # In C(arm, Treatment), a column named Treatment is not what is meant.
         is_class = isinstance(tree, ast.Name) and known.is_contrast(self.names.find(tree.id, True))
         node = self.translator.function(tree) if is_class else self.translator.node(tree)
-        if not isinstance(node, Constant):
+        if isinstance(node, Constant):
+            return self.translator.calls.frozen(node.value)
+        if surely_varies(node) or not self.names.source.in_memory:
             raise FormulaError(f"C's {key} cannot come from a column. Work it out beforehand.")
-        return self.translator.calls.frozen(node.value)
+        self.names.reusable = False
+        return value_on_whole(node, self.names.source)
 
 
 _C_SETTINGS = {"contrast", "levels"}

@@ -1,7 +1,5 @@
-"""Calls that linform knows nothing of: how they are made, and whether they work row by row."""
+"""Calls that linform knows nothing of: what they are given, and how their results are read."""
 
-import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -9,12 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linform.arrays import Indices
-from linform.data.columns import Values, as_floats, kind_of, normalize
+from linform.data.columns import Values, as_floats, normalize
 from linform.expressions.deferred import computed
 from linform.expressions.operands import widened
-
-_SAMPLE = 32
 
 
 @dataclass(frozen=True)
@@ -50,6 +45,20 @@ def as_argument(value: Any, index: pd.Index, name: str) -> Any:
     return widened(pd.Series(cells, index, name=name, copy=True))
 
 
+def invoke(function: Any, args: list[Any], options: dict[str, Any]) -> Any:
+    try:
+        return function(*args, **options)
+    except AttributeError:
+        # A column with no value in it is read as numbers, though the call may expect text.
+        blank = [isinstance(arg, pd.Series) and arg.isna().all() for arg in args]
+        if not any(blank):
+            raise
+        args = [
+            arg.astype(object) if empty else arg for arg, empty in zip(args, blank, strict=True)
+        ]
+        return function(*args, **options)
+
+
 def as_rows(result: Any, index: pd.Index) -> Values | None:
     """A call's result as a value per row, or None if it is something else."""
     if isinstance(result, pd.Series | pd.DataFrame) and len(result) == len(index):
@@ -68,88 +77,3 @@ def as_rows(result: Any, index: pd.Index) -> Values | None:
         return normalize(pd.Series(result).set_axis(index))
     columns = [normalize(column) for _, column in pd.DataFrame(result).items()]
     return columns[0] if len(columns) == 1 else np.column_stack([*map(as_floats, columns)])
-
-
-def telling_rows(columns: list[Any], n_rows: int) -> tuple[Indices, list[int]]:
-    """A spread of rows, and the single rows where a dependence on the others shows best."""
-    singles = {0, n_rows // 2, n_rows - 1}
-    for column in columns:
-        if column.ndim == 1:
-            gaps = np.asarray(pd.isna(column))
-            singles.add(int(gaps.argmax()))
-            column = column if isinstance(column, np.ndarray) else normalize(column)
-            if kind_of(column) != "label" and not gaps.all():
-                numbers = as_floats(column)
-                singles |= {int(np.nanargmin(numbers)), int(np.nanargmax(numbers))}
-    spread = np.linspace(0, n_rows - 1, min(n_rows, _SAMPLE)).astype(np.intp)
-    return spread, sorted(singles)
-
-
-def works_row_by_row(
-    function: Any,
-    arguments: dict[int | str, Any],
-    varying: set[int | str],
-    whole: Values,
-    index: pd.Index,
-) -> bool:
-    """Whether some rows get the same values alone as they got among all the others."""
-    if getattr(function, "path", None) == ("cat", "codes"):  # codes vary with the other levels
-        return False
-    columns = [column for key in varying for column in _columns(arguments[key], len(index))]
-    spread, singles = telling_rows([*columns, whole], len(index))
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        for rows in (spread[::-1], spread[::2], *np.array(singles)[:, None]):
-            taken = {
-                k: _take(v, rows, len(index)) if k in varying else v for k, v in arguments.items()
-            }
-            try:
-                result = apply(function, taken)
-                found = as_rows(
-                    np.atleast_1d(result) if np.isscalar(result) else result, index[rows]
-                )
-                if found is None or not _same(found, whole.take(rows, axis=0)):
-                    return False
-            except Exception:  # such as too few rows for the quantiles
-                return False
-    return True
-
-
-def apply(function: Any, arguments: dict[int | str, Any]) -> Any:
-    """Call with the arguments that are keyed by place or by name."""
-    args = [value for key, value in arguments.items() if isinstance(key, int)]
-    return function(*args, **{k: value for k, value in arguments.items() if isinstance(k, str)})
-
-
-def _is_column(argument: Any, n_rows: int) -> bool:
-    return hasattr(type(argument), "shape") and argument.shape[:1] == (n_rows,)
-
-
-def _columns(argument: Any, n_rows: int) -> Iterator[Any]:
-    if _is_column(argument, n_rows):
-        yield argument
-    elif isinstance(argument, list | tuple):
-        for item in argument:
-            yield from _columns(item, n_rows)
-
-
-def _take(argument: Any, rows: Indices, n_rows: int) -> Any:
-    if _is_column(argument, n_rows):
-        return argument.take(rows, axis=0)
-    if not isinstance(argument, list | tuple):
-        return argument
-    if len(argument) == n_rows and not any(np.ndim(item) for item in argument):
-        return [argument[row] for row in rows]
-    return type(argument)(_take(item, rows, n_rows) for item in argument)
-
-
-def _same(found: Values, expected: Values) -> bool:
-    if found.shape != expected.shape:
-        return False
-    gaps = np.asarray(pd.isna(expected))
-    if not np.array_equal(np.asarray(pd.isna(found)), gaps):
-        return False
-    if "label" in (kind_of(found), kind_of(expected)):
-        return bool((np.asarray(found, object)[~gaps] == np.asarray(expected, object)[~gaps]).all())
-    # Vectorised loops and matrix products round differently at different lengths.
-    rtol = 1e-5 if expected.dtype == np.float32 else 1e-11
-    return np.allclose(as_floats(found), as_floats(expected), rtol, 0, equal_nan=True)

@@ -26,6 +26,13 @@ _QUOTED = re.compile(rf"{STRING}|`([^`]*)`")
 _DOT = "."
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _PLAIN_SUM = re.compile(rf" *{_NAME} *~ *{_NAME}(?: *\+ *{_NAME})* *")
+_STRAYS = {
+    **dict.fromkeys("#$?", "Put a name that holds it in backticks"),
+    "\\": "A line break needs no mark",
+    **dict.fromkeys("\u2212\u2013\u2014", "Type a plain '-'"),
+    **dict.fromkeys("\u2018\u2019\u201c\u201d", "Type plain quotes"),
+}
+_MARKS = re.compile("[" + re.escape("()[]{}~`'\"" + "".join(_STRAYS)) + "]")
 _CARET_POWER = re.compile(r"(\w+|\([^()]*\))? *(\^) *(-?[\d.]+)")
 
 
@@ -33,13 +40,15 @@ _CARET_POWER = re.compile(r"(\w+|\([^()]*\))? *(\^) *(-?[\d.]+)")
 class Formula:
     """A response and terms, each a tuple of Python expressions as patsy spells them.
 
-    The intercept is the empty term. ``spans`` places each expression in ``text``.
+    The intercept is the empty term. ``spans`` places each expression in ``text``. ``squares``
+    holds those that were crossed with themselves, each with the refusal that a number deserves.
     """
 
     text: str
     response: str
     terms: tuple[Term, ...]
     spans: dict[str, Span]
+    squares: dict[str, str] = field(default_factory=dict)
 
     def refuse(self, message: str, code: str) -> NoReturn:
         raise pointed_error(message, self.text, self.spans.get(code))
@@ -108,7 +117,7 @@ def _parse_tree(given: str) -> tuple[str, Any]:
 def _check_punctuation(text: str) -> None:
     opened: list[re.Match[str]] = []
     tildes = []
-    for mark in re.finditer(r"""[()\[\]{}~`"'#]""", outside_quotes(text)):
+    for mark in _MARKS.finditer(outside_quotes(text)):
         if mark[0] in "([{":
             opened.append(mark)
             if len(opened) > limits.NESTING:
@@ -116,8 +125,8 @@ def _check_punctuation(text: str) -> None:
                 raise pointed_error(message, text, mark.span())
         elif mark[0] == "~":
             tildes += [] if opened else [mark]
-        elif mark[0] == "#":
-            message = "'#' cannot stand in a formula. Put a name that holds it in backticks."
+        elif mark[0] in _STRAYS:
+            message = f"'{mark[0]}' cannot stand in a formula. {_STRAYS[mark[0]]}."
             raise pointed_error(message, text, mark.span())
         elif mark[0] not in ")]}":
             raise pointed_error("This quote is never closed.", text, mark.span())
@@ -150,7 +159,7 @@ def _expand(text: str, tree: Any, others: tuple[str, ...]) -> Formula:
     terms = ([] if right.intercept is False else [()]) + list(right.terms.values())
     if not terms:
         expansion.refuse("The formula leaves no term to fit.", tree.args[1])
-    return Formula(text, response, tuple(terms), expansion.spans)
+    return Formula(text, response, tuple(terms), expansion.spans, expansion.squares)
 
 
 @dataclass
@@ -166,6 +175,7 @@ class _Expansion:
         self.text = text
         self.others = others
         self.spans: dict[str, Span] = {}
+        self.squares: dict[str, str] = {}
         self.depth = 0
 
     def refuse(self, message: str, node: Any) -> NoReturn:
@@ -254,23 +264,24 @@ class _Expansion:
                 if factors in other.terms or (
                     len(other.terms) == 1 and factors < next(iter(other.terms))
                 ):
-                    self._refuse_square(lone, 2, node)
+                    self._note_square(lone, 2, node)
 
-    def _refuse_square(self, base: _Sum, power: int, node: Any) -> NoReturn:
+    def _note_square(self, base: _Sum, power: int, node: Any) -> None:
         (term,) = base.terms.values()
-        code = term[0] if len(term) == 1 else f"({' * '.join(term)})"
-        self.refuse(
-            f"In a formula, {code} crossed with itself is just {code}, so the power would be "
-            f"lost. Write I({code}**{power}).",
-            node,
-        )
+        for code in term:
+            message = (
+                f"In a formula, {code} crossed with itself is just {code}, so the power would be "
+                f"lost. Write I({code}**{power})."
+            )
+            error = pointed_error(message, self.text, (node.origin.start, node.origin.end))
+            self.squares.setdefault(code, str(error))
 
     def _power(self, base: _Sum, node: Any) -> _Sum:
         exponent = node.args[1].token.extra if not node.args[1].args else ""
         if not (exponent.isdecimal() and len(exponent) < 10 and int(exponent) > 0):
             self.refuse("'**' takes a positive whole number. For a power: I(x**0.5).", node)
         if len(base.terms) == 1 and int(exponent) > 1:
-            self._refuse_square(base, int(exponent), node)
+            self._note_square(base, int(exponent), node)
         self._check_product(base, _Sum(), node)
         total = newest = replace(base, terms=dict(base.terms), intercept=None)
         for _ in range(1, min(len(base.terms), int(exponent))):

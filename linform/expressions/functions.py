@@ -15,7 +15,6 @@ import pandas as pd
 
 from linform.arrays import Floats
 from linform.data.columns import normalize
-from linform.errors import FormulaError
 from linform.expressions.deferred import Deferred, computed
 from linform.expressions.operands import (
     as_series,
@@ -43,19 +42,21 @@ def _on_series(
     column = widened(series(first))
     options = dict(zip(kw, as_series((*kw.values(),)), strict=True))
     result = method(column, *as_series(args), **options)
+    if not is_column(first):  # round(x.max(), 1)
+        return series(result).iloc[0]
     return with_gaps(result, gaps_of(column)) if keeps_gaps else normalize(series(result))
 
 
 def _astype(column: pd.Series, dtype: Any) -> pd.Series:
     """Missing values pass through a cast that would fail on them."""
-    if dtype not in ("int", "float", "str", "bool", "category", "object", *_NUMBER_TYPES):
-        raise FormulaError(f"astype({dtype!r}) is not supported: convert the column beforehand.")
-    cast = column.dropna().astype(dtype)
+    # A column of numbers is cast to objects only to make a factor of it.
+    cast = column.dropna().astype("category" if dtype in ("object", "O") else dtype)
     nullable = {"b": "boolean", "i": "Int64", "u": "Int64"}.get(cast.dtype.kind, cast.dtype)
     return cast.astype(nullable).reindex(column.index)
 
 
-_NUMBER_TYPES = [
+CASTS = [
+    *("int", "float", "str", "bool", "category", "object", "O"),
     *(f"{kind}{bits}" for kind in ("int", "uint", "Int", "UInt") for bits in (8, 16, 32, 64)),
     *("float32", "float64", "Float32", "Float64", "string", "boolean"),
 ]
@@ -152,7 +153,8 @@ COMPARISONS = {
 _RENAMED = {"dayofweek": "day_of_week", "weekday": "day_of_week", "dayofyear": "day_of_year"}
 _ACCESSORS = {
     "dt": "year quarter month day hour minute second dayofweek day_of_week weekday dayofyear "
-    "day_of_year days total_seconds day_name month_name",
+    "day_of_year days total_seconds day_name month_name days_in_month is_leap_year "
+    "is_month_start is_month_end is_quarter_start is_quarter_end",
     "str": "lower upper title strip len get slice startswith endswith contains",
 }
 PURE = _pure_functions()

@@ -37,6 +37,7 @@ METHODS = {
     **{"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power"},
     **{"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
     **{"eq": "equal", "ne": "not_equal", "to_numpy": "values"},
+    **{"mod": "remainder", "floordiv": "floor_divide", "truediv": "divide"},
 }
 del METHODS["where"], METHODS["values"]  # unlike NumPy's where; not a method
 
@@ -79,6 +80,8 @@ def own_name(function: Any) -> str | None:
 
 def fits_signature(name: str, n_args: int, options: dict[str, Any]) -> bool:
     """Whether linform's version covers a call with these arguments."""
+    if "na" in options:  # str.contains(..., na=False) keeps the rows with a gap
+        return False
     if name not in SIGNATURES:
         return not options or not isinstance(getattr(np, name, None), np.ufunc)
     most, names = SIGNATURES[name]

@@ -86,6 +86,8 @@ class Names:
         return function
 
     def absent(self, name: str) -> str:
+        if name in ("TRUE", "FALSE"):
+            return f"Python spells {name} as {name.title()}."
         if any(name in re.split(r"\W+", odd) for odd in self.unquoted()):
             return f"The data has no column {name!r}."
         return f"The data has no column {name!r}. {why_absent(name, self.source.peek())}"
@@ -126,7 +128,13 @@ class Names:
         return self.exact_column(same[0]) if len(same) == 1 else None
 
 
-_FROM_R = {"factor": "For a category, write C(x)", "ns": "For a natural spline, write cr(x, df=4)"}
+_FROM_R = {
+    **dict.fromkeys(("factor", "c"), "For a category, write C(x)"),
+    "ns": "For a natural spline, write cr(x, df=4)",
+    "ln": "Write log(x)",
+    "relevel": "To choose the reference, write C(x, Treatment('level'))",
+    "offset": "Subtract it from the response: I(y - x)",
+}
 
 
 def _is_fixed(value: Any) -> bool:

@@ -54,10 +54,6 @@ class Foreign(Call):
 
     function: Callable[..., Any] = field(kw_only=True)
 
-    @property
-    def keyed_children(self) -> dict[int | str, Node]:
-        return dict([*enumerate(self.args), *self.options.items()])
-
 
 def walk(node: Node) -> Iterator[Node]:
     """The node and all below it, children first."""

@@ -76,9 +76,13 @@ class Outcome:
 
 
 class Scope:
-    """The values of nodes on one table. Each is worked out once."""
+    """The values of nodes on one table. Each is worked out once.
 
-    def __init__(self, table: Table, states: States) -> None:
+    A call that fails because it ``lacks_values`` is missing in every row, unless ``strict``.
+    """
+
+    def __init__(self, table: Table, states: States, strict: bool = False) -> None:
+        self._strict = strict
         self.table = table
         self.states = states
         self._values: dict[tuple[str, bool], Any] = {}
@@ -96,7 +100,7 @@ class Scope:
                 with np.errstate(all="ignore"):
                     value = self._evaluate(node, exact)
             except Exception as error:
-                if not self._lacks_values(node):
+                if self._strict or not self.lacks_values(node):
                     raise failure(node.text, error) from error.__cause__
                 value = np.full(len(self.table), np.nan)
             if isinstance(value, Deferred):
@@ -126,27 +130,24 @@ class Scope:
             return value.tolist()
         return plain_scalar(value)
 
-    def arguments(self, node: Foreign) -> dict[int | str, Any]:
-        """What a foreign call is given, by place or by name."""
-        return {key: self._argument(child) for key, child in node.keyed_children.items()}
-
     def outcome(self, node: Foreign) -> Outcome:
         # Kept with the table, so that the call is made once however many passes there are.
         if node not in self.table.memo:
-            arguments, signals = self.arguments(node), []
+            args, signals = [*map(self.argument, node.args)], []
+            options = {key: self.argument(child) for key, child in node.options.items()}
             try:
                 with np.errstate(all="ignore", invalid="call", call=lambda *_: signals.append(1)):
-                    result = foreign.apply(node.function, arguments)
+                    result = foreign.invoke(node.function, args, options)
                 rows = foreign.as_rows(result, self.table.index)
             except Exception as error:
-                if not self._lacks_values(node):
+                if self._strict or not self.lacks_values(node):
                     raise failure(node.text, error) from error
                 result = rows = np.full(len(self.table), np.nan)
             self.table.memo[node] = Outcome(result, rows, bool(signals))
         outcome: Outcome = self.table.memo[node]
         return outcome
 
-    def _lacks_values(self, node: Node) -> bool:
+    def lacks_values(self, node: Node) -> bool:
         """Whether an input has no value in any row. It then has no dtype to compute with."""
         if not varies(node, self.states.values):
             return False
@@ -184,13 +185,15 @@ class Scope:
         outcome = self.outcome(node)
         if outcome.rows is not None:
             return outcome.rows
-        if len(self.table) == 1 and np.isscalar(outcome.result):
-            return foreign.as_rows([outcome.result], self.table.index)
+        alone = plain_scalar(outcome.result)
+        if len(self.table) == 1 and np.isscalar(alone):
+            return foreign.as_rows([alone], self.table.index)
         raise ValueError("it does not give one value for each of these rows")
 
-    def _argument(self, node: Node) -> Any:
+    def argument(self, node: Node) -> Any:
+        """The value as a foreign call is given it."""
         if isinstance(node, Pure) and node.name in PACKS:
-            return PURE[node.name](*map(self._argument, node.args))
+            return PURE[node.name](*map(self.argument, node.args))
         if not varies(node, self.states.values):
             return self.value(node)
         if isinstance(node, Foreign):

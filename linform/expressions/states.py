@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linform.data.columns import Values, normalize
 from linform.data.source import Source
 from linform.data.table import Table
 from linform.errors import FormulaError
-from linform.expressions import foreign
 from linform.expressions.deferred import failure
 from linform.expressions.nodes import (
     Call,
@@ -23,40 +21,57 @@ from linform.expressions.nodes import (
     varies,
     walk,
 )
-from linform.expressions.operands import plain_scalar, series
+from linform.expressions.operands import plain_scalar
+from linform.expressions.probing import sample_of, works_row_by_row
 from linform.expressions.scope import Scope, States
 from linform.expressions.transforms import TRANSFORMS
 
 _NO_STATES = States({})
 _NO_ROWS = Table({}, pd.RangeIndex(0))
-_SAMPLE_ROWS = 500
 
 
 def learn_states(nodes: Sequence[Node], source: Source) -> States:
     """One pass per level of nested transforms, and none if there is nothing to learn."""
     calls = [node for node in nodes if isinstance(node, Call)]
-    parts = (part for node in calls for part in walk(node))
-    pending = list({p.text: p for p in parts if isinstance(p, Learned | Foreign)}.values())
+    pending = _stateful(calls)
     if not pending:
         return _NO_STATES
+    states, sample = _learn_in_order(pending, source)
+    for root in calls:
+        if not varies(root, states.values):
+            raise FormulaError(f"{root.text} does not give one value per row, as a term must.")
+    live = {node.text: node for node in states.live(calls)}
+    values = {text: states.values[text] for text in live if text in states.values}
+    untested = [n for n in live.values() if isinstance(n, Foreign) and n.text not in values]
+    return States(values, partial(_row_bound, untested, sample, states) if source.in_memory else ())
+
+
+def value_on_whole(node: Node, source: Source) -> Any:
+    """What Python would give for an expression on all the rows, which must be in memory."""
+    source = source.select(columns_of(node))
+    states, _ = _learn_in_order(_stateful([node]), source)
+    return plain_scalar(Scope(next(iter(source.tables())), states).argument(node))
+
+
+def _stateful(nodes: Sequence[Node]) -> list[Learned | Foreign]:
+    parts = (part for node in nodes for part in walk(node))
+    return list({p.text: p for p in parts if isinstance(p, Learned | Foreign)}.values())
+
+
+def _learn_in_order(pending: list[Learned | Foreign], source: Source) -> tuple[States, Table]:
+    """The states, inner calls first, and the rows on which foreign calls were made."""
     states = States({})
     others = [node for node in pending if isinstance(node, Foreign)]
-    sample = _sample_of(source, columns_of(*others)) if others else _NO_ROWS
+    sample = sample_of(source, columns_of(*others)) if others else _NO_ROWS
     while pending:
         waiting = {node.text for node in pending}
         ready = [node for node in pending if waiting.isdisjoint(p.text for p in _below(node))]
         _learn([node for node in ready if isinstance(node, Learned)], source, states)
         for node in ready:
             if isinstance(node, Foreign):
-                _examine(node, Scope(sample, states), source.in_memory)
+                _examine(node, sample, states, source.in_memory)
         pending = [node for node in pending if node not in ready]
-    for root in calls:
-        if not varies(root, states.values):
-            raise FormulaError(f"{root.text} does not give one value per row, as a term must.")
-    live = {node.text: node for node in states.live(calls)}
-    values = {text: states.values[text] for text in live if text in states.values}
-    untested = [node for node in others if node.text in live and node.text not in values]
-    return States(values, partial(_row_bound, untested, sample, states) if source.in_memory else ())
+    return states, sample
 
 
 def _below(node: Call) -> Iterator[Node]:
@@ -110,22 +125,21 @@ def _guarded(node: Node, function: Any, *args: Any) -> Any:
         raise failure(node.text, error) from None
 
 
-def _examine(node: Foreign, scope: Scope, whole: bool) -> None:
+def _examine(node: Foreign, table: Table, states: States, whole: bool) -> None:
     """Freeze a result that is not a value per row, and refuse what cannot be fitted."""
-    n_rows = len(scope.table)
-    outcome = scope.outcome(node)
+    outcome = Scope(table, states).outcome(node)
     if not whole:
-        if not _works_row_by_row(node, scope):
+        if not works_row_by_row(node, table, states):
             raise FormulaError(
                 f"{node.text} depends on the other rows, which data read in pieces cannot give. "
                 "Add it to the data as a column, and fit on that."
             )
     elif outcome.rows is None:
-        scope.states.values[node.text] = plain_scalar(outcome.result)
+        states.values[node.text] = plain_scalar(outcome.result)
     else:
         for child in _below(node):
-            as_long = isinstance(child, Constant) and _length(child.value) == n_rows > 1
-            if as_long and not _works_row_by_row(node, scope):
+            as_long = isinstance(child, Constant) and _length(child.value) == len(table) > 1
+            if as_long and not works_row_by_row(node, table, states):
                 raise FormulaError(
                     f"In {node.text}, {child.text} has a value per row, and those come only from "
                     "the data. Add it to the data as a column."
@@ -133,53 +147,10 @@ def _examine(node: Foreign, scope: Scope, whole: bool) -> None:
 
 
 def _row_bound(nodes: list[Foreign], table: Table, states: States) -> tuple[str, ...]:
-    scope = Scope(table, states)
-    return tuple(node.text for node in nodes if not _works_row_by_row(node, scope))
-
-
-def _works_row_by_row(node: Foreign, scope: Scope) -> bool:
-    if not len(scope.table):
-        return True
-    rows, frozen = scope.outcome(node).rows, scope.states.values
-    varying = {key for key, child in node.keyed_children.items() if varies(child, frozen)}
-    return rows is not None and foreign.works_row_by_row(
-        node.function, scope.arguments(node), varying, rows, scope.table.index
-    )
+    return tuple(node.text for node in nodes if not works_row_by_row(node, table, states))
 
 
 def _length(value: Any) -> int | None:
     arrays = np.ndarray | pd.Series | pd.DataFrame
     is_array = isinstance(value, arrays) and value.ndim > 0
     return len(value) if is_array or isinstance(value, list) else None
-
-
-def _sample_of(source: Source, names: list[str]) -> Table:
-    """All the rows if they are in memory, else some from every partition."""
-    if source.in_memory:
-        return next(iter(source.tables()))
-    sample: Table = source.reduce(partial(_sample, names), partial(_joined, names))
-    return sample
-
-
-def _sample(names: list[str], table: Table) -> Table:
-    table = Table({name: table.values(name) for name in names}, table.index)
-    if len(table) <= _SAMPLE_ROWS:
-        return table
-    spread, singles = foreign.telling_rows([*table.columns.values()], len(table))
-    return table.take(np.union1d(spread, singles))
-
-
-def _joined(names: list[str], left: Table, right: Table) -> Table:
-    if not (len(left) and len(right)):
-        return left if len(left) else right
-
-    def joined(first: Values, second: Values) -> Values:
-        if first.ndim > 1:
-            return np.concatenate([first, second])
-        pieces = [series(first), series(second)]
-        if first.dtype != second.dtype:
-            pieces = [piece.astype(object) for piece in pieces]
-        return normalize(pd.concat(pieces, ignore_index=True))
-
-    columns = {name: joined(left.values(name), right.values(name)) for name in names}
-    return _sample(names, Table(columns, left.index.append(right.index)))

@@ -5,8 +5,9 @@ that it is the same however the rows are split.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -103,6 +104,28 @@ def _quantile(scale: float, **parameters: Any) -> Transform:
     return Transform(parameters, lambda _, x: _one_column(x), finish, _frozen, lambda _: True)
 
 
+def _keeping_dates(average: Transform) -> Transform:
+    """The average of dates is a date, though it is worked out in days."""
+
+    def finish(options: Options, found: list[tuple[Any, Any]]) -> Any:
+        summaries, dtypes = zip(*found, strict=True)
+        value = average.finish(options, reduce(add, summaries))
+        dated = next((dtype for dtype in dtypes if dtype.kind == "M"), None)
+        if dated is None or np.ndim(value):
+            return value
+        return pd.Timestamp(np.round(value * 86_400e6), unit="us", tz=getattr(dated, "tz", None))
+
+    return replace(
+        average,
+        summarise=lambda options, x: [(average.summarise(options, x), x.dtype)],
+        finish=finish,
+    )
+
+
+def _count(options: Options, x: Any) -> int:
+    return int(pd.notna(computed(x)).sum())
+
+
 def _standardize(options: Options, moments: Moments) -> dict[str, Any]:
     spread = moments.sd(options["ddof"]) if options.get("rescale") else 1.0
     if np.any(spread == 0):
@@ -171,15 +194,15 @@ def _in_order(state: Options, x: Any) -> Any:
 _BOUNDS = {"lower_bound": None, "upper_bound": None}
 
 TRANSFORMS: dict[str, Transform] = {
-    "mean": _statistic(lambda _, moments: moments.mean),
+    "mean": _keeping_dates(_statistic(lambda _, moments: moments.mean)),
     "sum": _statistic(lambda _, moments: moments.mean * moments.count),
-    "count": _statistic(lambda _, moments: moments.count),
+    "count": Transform({}, _count, lambda _, count: count, _frozen),
     "std": _statistic(lambda options, moments: moments.sd(options["ddof"]), ddof=1),
     "var": _statistic(lambda options, moments: moments.sd(options["ddof"]) ** 2, ddof=1),
     "min": _extreme(min),
     "max": _extreme(max),
-    "median": _quantile(1),
-    "quantile": _quantile(1, q=0.5),
+    "median": _keeping_dates(_quantile(1)),
+    "quantile": _keeping_dates(_quantile(1, q=0.5)),
     "percentile": _quantile(100, q=50),
     "ordered": Transform(
         {}, _order, lambda _, found: {"levels": max(found, key=len, default=[])}, _in_order

@@ -16,11 +16,12 @@ from linform.expressions import known
 from linform.expressions.calls import Calls, NotFromData, arguments_text, literal, operand_text
 from linform.expressions.deferred import failure
 from linform.expressions.foreign import Member, call, memorized
-from linform.expressions.functions import TAKES_SETTINGS
+from linform.expressions.functions import CASTS, PACKS, TAKES_SETTINGS
 from linform.expressions.names import Names
 from linform.expressions.nodes import Column, Constant, Foreign, Node, Pure, surely_varies
 from linform.expressions.operands import plain_scalar
 from linform.expressions.syntax import COMPARISONS, OPERATORS, free_names
+from linform.expressions.transforms import TRANSFORMS
 
 _POWER_HINT = "'^' is Python's exclusive or, not a power. Write I({}**{})."
 
@@ -58,6 +59,8 @@ class Translator:
         args = [self.node(tree.left), self.node(tree.right)]
         if isinstance(tree.op, ast.BitXor) and any(isinstance(arg, Constant) for arg in args):
             raise FormulaError(_POWER_HINT.format(*map(operand_text, args)))
+        if isinstance(tree.op, ast.BitOr) and args[0].text == "1":
+            raise FormulaError(f"There are no random effects. For fixed ones: C({args[1].text}).")
         return self._operation(tree, *OPERATORS[type(tree.op)], args)
 
     def _unaryop(self, tree: ast.UnaryOp) -> Node:
@@ -104,6 +107,8 @@ class Translator:
     def _subscript(self, tree: ast.Subscript) -> Node:
         base, path = self._path(tree.value)
         index = self.node(tree.slice)
+        if getattr(base, "value", None) is np.c_ and getattr(index, "name", "") == "tuple":
+            return self.calls.foreign("np.column_stack", np.column_stack, [index])
         if isinstance(base, Constant) and isinstance(index, Constant):
             return _folded(tree, operator.getitem, [base, index])
         if not isinstance(base, Constant | Foreign) and not path:
@@ -148,13 +153,13 @@ class Translator:
         return node, path
 
     def _call(self, tree: ast.Call) -> Node:
-        starred = any(isinstance(arg, ast.Starred) for arg in tree.args)
-        if starred or not all(keyword.arg for keyword in tree.keywords):
+        packed = [arg.value for arg in tree.args if isinstance(arg, ast.Starred)]
+        packed += [keyword.value for keyword in tree.keywords if not keyword.arg]
+        if not _all_constant([*map(self.node, packed)]):
             return self._snippet(tree)
         named = isinstance(tree.func, ast.Name)
         callee, path = (self.function(tree.func), ()) if named else self._path(tree.func)
-        args = [self.node(arg) for arg in tree.args]
-        options = {str(keyword.arg): self.node(keyword.value) for keyword in tree.keywords}
+        args, options = self._arguments(tree)
         if path:
             return self._method(callee, path, args, options)
         if not isinstance(callee, Constant):
@@ -162,10 +167,30 @@ class Translator:
             return self.calls.foreign("", call, [callee, *args], options, text)
         return self._function_call(tree, callee, args, options)
 
+    def _arguments(self, tree: ast.Call) -> tuple[list[Node], dict[str, Node]]:
+        """By place and by name, with ``*constant`` and ``**constant`` spread out."""
+        args: list[Node] = []
+        options: dict[str, Node] = {}
+        for arg in tree.args:
+            if isinstance(arg, ast.Starred):
+                items = _folded(arg.value, list, [self.node(arg.value)])
+                args += [_part(items, *pair) for pair in enumerate(items.value)]
+            else:
+                args.append(self.node(arg))
+        for keyword in tree.keywords:
+            if keyword.arg:
+                options[keyword.arg] = self.node(keyword.value)
+            else:
+                items = _folded(keyword.value, dict, [self.node(keyword.value)])
+                options |= {key: _part(items, key, item) for key, item in items.value.items()}
+        return args, options
+
     def _function_call(
         self, tree: ast.expr, callee: Constant, args: list[Node], options: dict[str, Node]
     ) -> Node:
         function, name = callee.value, known.own_name(callee.value)
+        if name in TRANSFORMS and not args and "x" in options:
+            args = [options.pop("x")]
         if name in ("I", "Q") and (len(args) != 1 or options):
             raise FormulaError(f"{name}(...) takes one argument.")
         if name == "I":
@@ -173,7 +198,9 @@ class Translator:
         if name == "Q":
             return self.names.quoted(getattr(args[0], "value", None))
         if name == "C":
-            raise FormulaError("C(...) makes a whole factor, so nothing can be computed from it.")
+            raise FormulaError("C(x, ...) makes a whole factor. Nothing can be computed from it.")
+        if (function is min or function is max) and len(args) > 1 and any(map(surely_varies, args)):
+            raise FormulaError(f"Python's {name} takes no columns. Write np.{name}imum(a, b).")
         if name != "poly" and _all_constant([*args, *options.values()]):
             if name and any(callable(arg.value) for arg in args[:1] if isinstance(arg, Constant)):
                 raise NotFromData(args[0].text)
@@ -243,12 +270,20 @@ def _is_covered(name: str, args: list[Node], options: dict[str, Node]) -> bool:
     """Whether linform's own version does what this call asks."""
     if not args or not known.fits_signature(name, len(args), options):
         return False
+    if isinstance(args[0], Pure) and args[0].name in PACKS:  # sum([a, b]) adds along each row
+        return False
     settings = [*args[1:], *options.values()]
+    if name == "astype":
+        return len(args) == 2 and getattr(args[1], "value", None) in CASTS
     if name == "cut":  # a number of bins takes its edges from all the rows
         bins = options.get("bins", args[1] if args[1:] else None)
         if not isinstance(bins, Constant) or pd.api.types.is_scalar(bins.value):
             return False
     return name not in TAKES_SETTINGS or not any(map(surely_varies, settings))
+
+
+def _part(whole: Constant, key: Any, value: Any) -> Constant:
+    return Constant(f"{operand_text(whole)}[{key!r}]", plain_scalar(value))
 
 
 def _all_constant(nodes: Sequence[Node]) -> bool:

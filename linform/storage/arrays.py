@@ -11,7 +11,8 @@ from linform.arrays import Floats
 _MOST_READABLE = 256
 
 
-def write_floats(array: Any) -> dict[str, Any] | None:
+def write_floats(array: Any, like: Floats | None = None) -> dict[str, Any] | None:
+    """A large array leaves out its zeros, its mirror half, or the entries that ``like`` has."""
     if array is None:
         return None
     array = np.asarray(array, np.float64)
@@ -19,10 +20,14 @@ def write_floats(array: Any) -> dict[str, Any] | None:
     if array.size <= _MOST_READABLE:
         return record | {"values": [write_float(value) for value in array.ravel().tolist()]}
     stored = array != 0
-    return record | {"nonzero": _text(np.packbits(stored)), "bytes": _text(array[stored], "<f8")}
+    if like is not None:
+        stored, record["rest"] = array != like, "like"
+    elif array.ndim == 2 and np.array_equal(array, array.T):
+        stored, record["rest"] = np.triu(stored), "mirror"
+    return record | {"mask": _text(np.packbits(stored)), "bytes": _text(array[stored], "<f8")}
 
 
-def read_floats(record: Any, *shape: int | None) -> Floats:
+def read_floats(record: Any, *shape: int | None, like: Floats | None = None) -> Floats:
     """An array of this shape. None stands for any length."""
     found = tuple(record["shape"])
     if shape and (
@@ -32,11 +37,11 @@ def read_floats(record: Any, *shape: int | None) -> Floats:
         raise ValueError(f"an array has the shape {found}, which does not suit the design")
     if "values" in record:
         return np.array([float(value) for value in record["values"]]).reshape(found)
-    stored = np.unpackbits(np.frombuffer(b64decode(record["nonzero"]), np.uint8))
+    stored = np.unpackbits(np.frombuffer(b64decode(record["mask"]), np.uint8))
     stored = stored[: np.prod(found)].view(bool).reshape(found)
-    array = np.zeros(found)
+    array = np.array(like) if record.get("rest") == "like" else np.zeros(found)
     array[stored] = np.frombuffer(b64decode(record["bytes"]), "<f8")
-    return array
+    return np.where(stored, array, array.T) if record.get("rest") == "mirror" else array
 
 
 def read_optional_floats(record: Any, *shape: int | None) -> Floats | None:

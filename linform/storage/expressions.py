@@ -31,10 +31,16 @@ from linform.storage.values import read_value, write_value
 Functions: TypeAlias = Mapping[str, Callable[..., Any]]
 
 _DOTTED_NAME = re.compile(r"\w+(\.\w+)*")
-_NUMPY = "clip float64 column_stack isclose isinf signbit sinc searchsorted polyval"
+_NUMPY = (
+    "clip float64 int64 column_stack stack vander isclose isinf signbit sinc searchsorted polyval "
+    "sum mean median std min max prod dot take ones_like"
+)
+_PANDAS = "Categorical cut to_numeric to_datetime to_timedelta"
+_SPECIAL = "expit logit ndtr ndtri erf gammaln xlogy boxcox boxcox1p"
 _SERIES = "where mask fillna astype clip round abs isna notna isin between map replace values"
 _ACCESSORS = {
-    "str": "zfill lstrip rstrip replace split casefold capitalize count match __getitem__",
+    "str": "zfill lstrip rstrip replace split casefold capitalize count match extract cat "
+    "removeprefix removesuffix __getitem__",
     "dt": "isocalendar normalize floor strftime date to_period",
 }
 _MEMBERS = frozenset(
@@ -140,10 +146,10 @@ def _library() -> dict[str, Callable[..., Any]]:
     """Further functions of numbers, which a file may call by these names."""
     from scipy import special
 
-    table = {f"numpy.{name}": getattr(np, name) for name in _NUMPY.split()}
-    table |= {"pandas.Categorical": pd.Categorical, "pandas.to_numeric": pd.to_numeric}
-    names = ("expit", "logit", "ndtr", "ndtri", "erf", "gammaln", "xlogy", "boxcox", "boxcox1p")
-    return table | {f"scipy.special.{name}": getattr(special, name) for name in names}
+    table: dict[str, Callable[..., Any]] = {"len": len, "sum": sum}
+    for module, names in ((np, _NUMPY), (pd, _PANDAS), (special, _SPECIAL)):
+        table |= {f"{module.__name__}.{name}": getattr(module, name) for name in names.split()}
+    return table
 
 
 def _function_name(name: str, function: Any, node: Node) -> str:

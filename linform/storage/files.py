@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from secrets import token_hex
@@ -29,6 +30,8 @@ def save(estimate: Estimate, covariance: Covariance, path: str | os.PathLike[str
             file.write(f'{header[:-1]}, "fit":\n{body}}}\n')
             file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
         draft.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None

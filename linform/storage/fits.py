@@ -32,7 +32,7 @@ _WARNINGS = {
 _FLAGS = ("exact", "converged", "has_inference", "predicts_everywhere")
 #: The factorization's arrays and their axes: p counts the columns, and k the dependent ones.
 _FACTORS = {
-    **dict.fromkeys(("r", "inverse", "root"), "pp"),
+    **dict.fromkeys(("r", "inverse"), "pp"),
     **dict.fromkeys(("effects", "unit_effects", "coordinates", "working", "coef"), "p"),
     **{"null": "pk", "public_null": "pk", "null_floors": "k"},
 }
@@ -113,6 +113,7 @@ def _write_factorization(factors: Factorization) -> dict[str, Any]:
     conditioner = factors.conditioner
     return {
         **{key: write_floats(getattr(factors, key)) for key in _FACTORS},
+        "root": write_floats(factors.root, like=factors.inverse),
         "dependent": factors.dependent.tolist(),
         "ssr": write_float(factors.ssr),
         "digits": write_float(factors.digits),
@@ -132,13 +133,15 @@ def _read_factorization(record: Any, layout: Layout) -> Factorization:
         read_floats(record[key], p + 1, len(weak)) for key in ("combinations", "combinations_low")
     )
     sizes = {"p": p, "k": p - int(kept.sum())}
+    arrays = {key: read_floats(record[key], *map(sizes.get, on)) for key, on in _FACTORS.items()}
     return Factorization(
         layout=layout,
         conditioner=Conditioner(layout.coding, weak, Twofold(*halves), bool(record["precise"])),
         kept=kept,
         ssr=float(record["ssr"]),
         digits=float(record["digits"]),
-        **{key: read_floats(record[key], *map(sizes.get, axes)) for key, axes in _FACTORS.items()},
+        root=read_floats(record["root"], p, p, like=arrays["inverse"]),
+        **arrays,
     )
 
 

@@ -34,6 +34,31 @@ def imputed(x):
     return x.fillna(x.mean())
 
 
+def capped(x):
+    return x.clip(upper=x.mean() + 3 * x.std())
+
+
+def made_positive(x):
+    return np.log(x - min(x.min(), 0) + 1)
+
+
+def as_share(x):
+    return x / 100 if x.max() > 1 else x
+
+
+def codes(x):
+    return x.astype("category").cat.codes
+
+
+def mentions_i(text):
+    return text.str.contains("i", na=False)
+
+
+def checked(x):
+    assert (x > 0).all()
+    return np.log(x)
+
+
 def square(x):
     return x**2
 
@@ -198,6 +223,8 @@ def test_raw_polynomials(data):
     assert_allclose(exog("poly(x, z, degree=2, raw=True)", data).T, [x, x**2, z, x * z, z**2])
 
 
+SPLINE = {"df": 4, "constraints": "center"}
+BOUNDS = (3, 7)
 PORTABLE = [
     "I(x - x.mean())", "I(x / np.max(x))", "I(x / x.std())", "I(x / np.std(x))", "I(x / len(x))",
     "I(x / x.values.var())", "I(x > x.median())", "I(x / x.iloc[0])", "I(x - square(x).mean())",
@@ -207,6 +234,12 @@ PORTABLE = [
     "g.str.zfill(5)", "I(g + '!')",
     "np.column_stack([x, z])", "np.select([x > 6, x > 3], ['c', 'b'], 'a')",
     "day.dt.isocalendar().week.astype(float)", "I(day > '2024-01-01')", "I(x - x.shift(1).mean())",
+    "checked(x)", "sum([x, z])", "np.c_[x, z]", "bs(x=x, df=4)", "cr(x, **SPLINE)",
+    "np.clip(x, *BOUNDS)", "I(x / round(x.max(), 1))", "I(x / g.count())", "x.astype('f4')",
+    "I((day - day.mean()).dt.days)", "I((day - day.median()).dt.days)",
+    "I((day - day.min()) / np.timedelta64(1, 'D'))", "g.str.split('i').str.len()",
+    "day.dt.month.astype(object)", "C(g, levels=g.unique())", "C(g, Treatment(g.mode()[0]))",
+    "g * (g + x)", "C(x > 4)**2",
 ]  # fmt: skip
 
 
@@ -225,7 +258,8 @@ def test_a_row_predicts_the_same_alone_as_in_any_batch(term, data):
     "term",
     ["x.shift(1)", "x.rank()", "pd.qcut(x, 4)", "pd.cut(x, 3)", "zscore(x)", "winsorized(x)",
      "imputed(m)", "m.ffill()", "np.cumsum(x)", "x.rolling(3).mean()", "log(x.rank())",
-     "x.groupby(g).transform('mean')", "g.astype('category').cat.codes"],
+     "x.groupby(g).transform('mean')", "g.astype('category').cat.codes", "pd.Categorical(g).codes",
+     "codes(g)", "capped(x)", "imputed(x)", "x.interpolate()", "made_positive(x)", "as_share(x)"],
 )  # fmt: skip
 def test_values_that_depend_on_other_rows_fit_but_do_not_predict(term, data):
     model = lf.ols(f"y ~ {term}", data, missing="drop")
@@ -234,6 +268,35 @@ def test_values_that_depend_on_other_rows_fit_but_do_not_predict(term, data):
     assert_allclose(fit.predict().dropna(), fit.fittedvalues)
     with pytest.raises(lf.FormulaError, match=r"other rows.*as a column"):
         fit.predict(data.head(20))
+
+
+def test_a_rule_for_rare_levels_depends_on_other_rows(data):
+    def common(text):
+        return text.where(text.isin(text.value_counts().index[:3]), "other")
+
+    data.iloc[[8, 10], 3] = ["odd", "rare"]
+    with pytest.raises(lf.FormulaError, match="other rows"):
+        lf.ols("y ~ common(g)", data).fit().predict(data)
+
+
+def test_codes_depend_on_which_levels_the_new_rows_declare(data):
+    fit = lf.ols("y ~ codes(g)", data.astype({"g": "category"})).fit()
+    with pytest.raises(lf.FormulaError, match="other rows"):
+        fit.predict({"g": pd.Categorical(["mid"])})
+
+
+@pytest.mark.parametrize("term", ["mentions_i(g)", "g.str.contains('i', na=False)"])
+def test_a_call_on_text_decides_what_a_gap_gives(term, data):
+    data["g"] = data.g.astype(object).mask(data.m.isna())
+    fit = lf.ols(f"y ~ {term}", data).fit()
+    assert fit.nobs == len(data)
+    assert_allclose(fit.predict({"g": [None]}), data.y[~data.g.isin(["mid", "high"])].mean())
+
+
+def test_the_mean_of_zoned_dates_is_the_same_moment(data):
+    data["day"] = data.day.dt.tz_localize("Asia/Tokyo")
+    hours = (data.day - data.day.mean()).dt.total_seconds() / 3600
+    assert_allclose(exog("I((day - day.mean()).dt.total_seconds() / 3600)", data)[:, 0], hours)
 
 
 def test_lambdas_comprehensions_and_one_column_of_a_basis(data):

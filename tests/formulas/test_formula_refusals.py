@@ -29,6 +29,12 @@ def test_a_square_that_would_be_lost_is_refused(terms, data):
     assert "I(x**2)" in refusal(f"y ~ {terms}", data)
 
 
+def test_a_category_has_no_square_to_lose(data):
+    assert lf.ols("y ~ g:g", data).exog_names == ["Intercept", "g[T.b]", "g[T.c]"]
+    assert "I(g**2)" in refusal("y ~ g:g", data.assign(g=data.x))
+    assert "I(x**2)" in refusal("y ~ (g:x)**2", data)
+
+
 def test_a_caret_is_refused_wherever_it_stands(data):
     assert "(x + w)**2" in refusal("y ~ (x + w)^2", data)
     assert "'^'" in refusal("y ~ I(x^w)", data)
@@ -86,6 +92,8 @@ def test_a_column_of_the_callers_frame_is_refused(data):
         ("y ~ x + 2", "2"),
         ("y ~ x + nope + w", "nope"),
         ("y ~ x # note", "#"),
+        ("y ~ x \N{MINUS SIGN} 1", "\N{MINUS SIGN}"),
+        ("y ~ data$x", "$"),
     ],
 )
 def test_a_caret_marks_the_place(formula, place, data):
@@ -128,6 +136,9 @@ def test_an_operator_that_is_also_a_name(name, data):
         ("I([x, w])", "one value per row"),
         ("sin(x)", "np.sin"),
         ("factor(g)", "C(x)"),
+        ("x + (1 | g)", "C(g)"),
+        ("poly(x, 2, raw=TRUE)", "True"),
+        ("max(x, 0)", "np.maximum"),
         ("log(x, 2)", "log(x) / log(2)"),
         ("I(x > 1 & w < 2)", "brackets"),
         ("log(C(g))", "whole factor"),

@@ -85,6 +85,8 @@ def assert_same(copy, fit, new):
         "g.map({'a': 1, 'b': 0}) + np.where(x > 2, z, np.nan) + k.astype(float)",
         "np.select([x > 6, x > 3], [2, 1]) + expit(z) + g.str.zfill(2) + w.where(w > 2, 0)",
         "g.map(z.groupby(g).mean()) + day.dt.isocalendar().week",
+        "np.c_[x, z] + np.vander(w, 3)[:, :2] + day.dt.is_month_end + g.map(len) + k.mod(7)",
+        "I((day - day.mean()) / np.timedelta64(1, 'D')) + pd.cut(x, x.quantile([0, 0.5, 1]))",
     ],
 )
 def test_each_kind_of_term(terms, data, path):
@@ -242,6 +244,23 @@ def test_the_file_does_not_grow_with_the_rows(path):
         lf.ols("y ~ bs(x, df=4) + g + I(z / z.median())", make_rows(n)).fit().save(path)
         sizes.append(path.stat().st_size)
     assert sizes[1] < 1.1 * sizes[0] < 10_000
+
+
+def test_a_wide_file_holds_three_triangles(path):
+    """The factor, its inverse and the symmetric meat, at 8 bytes a number and in base64."""
+    rng, p = np.random.default_rng(0), 150
+    frame = pd.DataFrame(rng.normal(size=(600, p))).add_prefix("x").assign(g=np.arange(600) // 2)
+    fit = lf.ols("x0 ~ . - g", frame).fit(cov_type="cluster", cov_kwds={"groups": "g"})
+    fit.save(path)
+    assert path.stat().st_size < 1.25 * 3 * (p * p / 2) * 8 * 4 / 3
+    assert_frame_equal(lf.load(path).cov_params(), fit.cov_params(), rtol=1e-13)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+def test_a_private_file_stays_private(data, path):
+    path.touch(0o600)
+    lf.ols("y ~ x", data).fit().save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 VERSION_1 = Path(__file__).with_name("version_1.json")
