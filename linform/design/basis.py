@@ -123,7 +123,9 @@ class _Builder:
         ]
         rounding = Rounding(coding, start, relative, self.levers.finish((size, size), start))
         to_public = self.to_public.finish((n_columns, n_columns + 1)).summed()
-        return Basis(program, Layout(coding, to_public, start, offset, constant, rounding))
+        at, spread = self.centres[response]
+        spread = spread if spread > abs(at) * EPS else 0.0
+        return Basis(program, Layout(coding, to_public, start, offset, spread, constant, rounding))
 
     def _slot(self, shifted: Shifted) -> int:
         parts = [(self._power(m, centred=True), v) for m, v in shifted.polynomial.items()]

@@ -276,6 +276,10 @@ class _Attempt:
             norms = self.working_norms
             size = np.maximum(size, 1e-3 * norms[-1] / (norms[:-1] @ np.abs(public)))
         worst = (self.errors[0] / size).max(where=kept & (size > 0), initial=EPS)
+        if not self.ssr and layout.spread:
+            # Beside a vast outlier, all other rows look fitted exactly.
+            weight = self.rows.gram[layout.ones, layout.ones]
+            worst = max(worst, self.resolution / (layout.spread * weight**0.5))
         return float(-np.log10(worst))
 
 

@@ -28,6 +28,8 @@ class Layout:
         p by (p + 1): the user's coefficients are ``to_public @ [working coefficients, 1]``.
     ones
         The feature that is 1 in every row. The last feature is the response.
+    spread
+        Roughly how much the response varies in most rows, outliers aside. It may be zero.
     constant
         The coefficients that give 1 in every row, where the formula itself guarantees some.
         They are the same in both bases.
@@ -40,6 +42,7 @@ class Layout:
     to_public: SparseMap
     ones: int
     offset: float
+    spread: float
     constant: Floats | None
     rounding: Callable[[Floats], Floats]
 

@@ -38,8 +38,8 @@ class Noise(NamedTuple):
         factorization = problem.factorization
         spare_rows = max(problem.rows.nobs - factorization.rank, 1)
         # A constant response is all offset.
-        fitted = np.linalg.norm(factorization.working_effects) or abs(factorization.layout.offset)
-        return cls((factorization.ssr / spare_rows) ** 0.5, _LEAST_NOISE * float(fitted))
+        fitted = float(np.linalg.norm(factorization.working_effects)) or factorization.layout.offset
+        return cls((factorization.ssr / spare_rows) ** 0.5, _LEAST_NOISE * abs(fitted))
 
     @property
     def level(self) -> float:
@@ -56,7 +56,7 @@ def polished(problem: Problem, solution: Solution) -> Solution:
         return solution
     assert solution.working is not None
     factorization, noise = problem.factorization, Noise.of(problem)
-    if not noise.spread < factorization.distance(solution.working) / PROMISED_ERROR <= noise.least:
+    if not noise.spread <= factorization.distance(solution.working) / PROMISED_ERROR <= noise.least:
         return solution
     coef = factorization.coef + factorization.public_null @ solution.coef[factorization.dependent]
     return replace(solution, coef=coef, working=factorization.working, exact=True)
@@ -154,7 +154,9 @@ class Gauge:
             self.measure(point)
         if self.error <= self.allowed:
             return ()
-        bound = f"up to {self.error:.1e} of their size" if self.error < inf else "any amount"
+        bound = (
+            f"up to {percentage(self.error)} of their size" if self.error < inf else "any amount"
+        )
         return shortfall(solver, n_iter, f"the coefficients may be off by {bound}", cut_by, remedy)
 
 
@@ -171,6 +173,11 @@ def shortfall(
         f"{change} {cut_by} or leave it out."
     )
     return (ConvergenceWarning(message),)
+
+
+def percentage(share: float) -> str:
+    """To two digits: 120%, 0.0015%."""
+    return f"{float(f'{100 * share:.2g}'):g}%"
 
 
 def direct_remedy(problem: Problem) -> str:

@@ -56,7 +56,7 @@ class LSMR:
         from scipy.sparse.linalg import lsmr
 
         system, gauge, trace = problem.system, Gauge(problem, self.tol), Trace(problem)
-        operator, target = system.operator(), system.target
+        operator = system.operator()
         basis = diags_array(1 / np.where(system.norms > 0, system.norms, inf), format="csr")
         limit = _MOST_STEPS if self.max_iter is None else self.max_iter
         point = system.at(np.zeros(problem.n_columns))
@@ -64,7 +64,7 @@ class LSMR:
         for accuracy in _ROUNDS:
             if trace.n_iter >= limit:
                 break
-            residuals = target - operator @ point.working
+            residuals = system.residuals(point.working)
             watched = _Watched(operator, basis)
             steps = min(limit - trace.n_iter, _MOST_STEPS_PER_COLUMN * problem.n_columns)
             change, _, made, *_ = lsmr(

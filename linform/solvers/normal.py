@@ -47,8 +47,9 @@ class NormalEquations:
         inflation = (row_norms(problem.triangular()[0].T) * factorization.unit_errors) ** 2
         singular = failed or inflation.max() * EPS >= 1
         if not singular and _is_accurate(problem, problem.basis.to_user(working)):
-            # One step of iterative refinement: a near-perfect fit's inference needs it.
-            working += lapack.dpotrs(cholesky, problem.system.at(working).downhill)[0]
+            # Iterative refinement, which the tiny standard errors of a near-perfect fit need.
+            for _ in range(2):
+                working += lapack.dpotrs(cholesky, problem.system.at(working).downhill)[0]
             return polished(problem, Solution(problem.basis.to_user(working), working=working))
         raise LinformError(
             "XᵀX is too ill-conditioned for the normal equations: "
@@ -63,5 +64,5 @@ def _is_accurate(problem: Problem, coef: Floats) -> bool:
     allowed = PROMISED_ERROR * np.maximum(np.abs(factorization.coef), errors)
     # In a near-perfect fit, the rounding of Xᵀy alone moves a zero coefficient by this much.
     fitted = np.linalg.norm(factorization.working_effects)
-    allowed += 1000 * EPS * fitted * factorization.unit_errors
+    allowed += 200 * EPS * fitted * factorization.unit_errors
     return bool((np.abs(coef - factorization.coef) <= allowed).all())

@@ -42,12 +42,11 @@ class Problem:
 
     Examples
     --------
-    >>> class BackSubstitution:
+    >>> class Zeros:
     ...     def solve(self, problem):
-    ...         r, z = problem.triangular()
-    ...         return lf.Solution(np.linalg.solve(r, z))
-    >>> lf.ols("price ~ size", houses).fit(BackSubstitution()).params.round(2).tolist()
-    [71270.49, 134.53]
+    ...         return lf.Solution(np.zeros(problem.n_columns))
+    >>> lf.ols("price ~ size", houses).fit(Zeros()).params.tolist()
+    [0.0, 0.0]
     """
 
     def __init__(self, rows: Rows, names: Sequence[str], intercept: bool, widest: str = "") -> None:
@@ -63,12 +62,31 @@ class Problem:
 
         R is square and upper triangular. Its row for a column that depends on earlier ones
         is zero. Both arrays are the caller's to change.
+
+        Examples
+        --------
+        >>> class BackSubstitution:
+        ...     def solve(self, problem):
+        ...         r, z = problem.triangular()
+        ...         return lf.Solution(np.linalg.solve(r, z))
+        >>> lf.ols("price ~ size", houses).fit(BackSubstitution()).params.round(2).tolist()
+        [71270.49, 134.53]
         """
         factorization = self.factorization
         return factorization.working_r @ self.basis.inverse, factorization.effects.copy()
 
     def operator(self) -> Any:
-        """X as a SciPy ``LinearOperator``. Each product is one pass over the rows."""
+        """X as a SciPy ``LinearOperator``. Each product is one pass over the rows.
+
+        Examples
+        --------
+        >>> from scipy.sparse.linalg import lsqr
+        >>> class LSQR:
+        ...     def solve(self, problem):
+        ...         return lf.Solution(lsqr(problem.operator(), problem.response(), 0, 0, 0)[0])
+        >>> lf.ols("price ~ size", houses).fit(LSQR()).params.round(1).tolist()
+        [71270.5, 134.5]
+        """
         from scipy.sparse.linalg import aslinearoperator
 
         self._check_finite()
@@ -77,7 +95,7 @@ class Problem:
     def response(self) -> Floats:
         """y, to go with ``operator``."""
         self._check_finite()
-        return response_of(self.rows, self.rows.layout.offset)
+        return response_of(self.rows)
 
     @cached_property
     def factorization(self) -> Factorization:

@@ -9,7 +9,7 @@ import numpy as np
 from linform.arrays import Floats
 from linform.linalg.blocks import Block
 from linform.progress import track
-from linform.solvers.convergence import shortfall
+from linform.solvers.convergence import percentage, shortfall
 from linform.solvers.lsmr import LSMR
 from linform.solvers.problem import Problem
 from linform.solvers.sampling import random_batches
@@ -98,7 +98,7 @@ class StochasticGradientDescent:
         notes = shortfall(
             "Stochastic gradient descent",
             trace.n_iter,
-            f"E_in is {100 * gap:.2g}% above its minimum",
+            f"E_in is {percentage(gap)} above its minimum",
             None if self.max_iter is None else "max_iter",
             f'Raise tol, or use method="{"lsmr" if problem.is_wide else "qr"}".',
         )

@@ -36,9 +36,8 @@ class System(Protocol):
     def floor(self) -> float:
         """The constant."""
 
-    @property
-    def target(self) -> Floats:
-        """b."""
+    def residuals(self, working: Floats) -> Floats:
+        """b − Aw."""
 
     def operator(self) -> Any:
         """A, as a SciPy ``LinearOperator``."""
@@ -56,8 +55,12 @@ class FactorSystem:
         self.r = factorization.working_r
         self.norms = row_norms(self.r.T)
         self.floor = factorization.ssr
-        # As a product, so that the minimum lies exactly at the factorisation's solution.
-        self.target = self.r @ factorization.working
+        self._minimum = factorization.working
+
+    def residuals(self, working: Floats) -> Floats:
+        # b is R times the minimum. Subtracting first spares the small residuals its rounding.
+        residuals: Floats = self.r @ (self._minimum - working)
+        return residuals
 
     def operator(self) -> Any:
         from scipy.sparse.linalg import aslinearoperator
@@ -65,7 +68,7 @@ class FactorSystem:
         return aslinearoperator(self.r)
 
     def at(self, working: Floats) -> Point:
-        gap = self.target - self.r @ working
+        gap = self.residuals(working)
         excess = float(gap @ gap)
         return Point(working, self.floor + excess, gap @ self.r, excess)
 
@@ -86,9 +89,8 @@ class RowSystem:
         norms: Floats = np.sqrt(column_totals(self.rows, self.rows.layout.coding.matrix).squares)
         return norms[:-1]
 
-    @property
-    def target(self) -> Floats:
-        return response_of(self.rows, 0.0)
+    def residuals(self, working: Floats) -> Floats:
+        return _combined(self.rows, self.rows.layout.coding @ np.append(-working, 1.0))
 
     def operator(self) -> Any:
         return operator_over(self.rows)
@@ -121,10 +123,10 @@ def operator_over(rows: Rows) -> Any:
     return LinearOperator((len(rows), layout.n_columns), times, transposed_times, dtype=float)
 
 
-def response_of(rows: Rows, offset: float) -> Floats:
-    """The weighted working response, with ``offset`` added to it first."""
+def response_of(rows: Rows) -> Floats:
+    """The user's response, weighted."""
     coef = np.zeros(rows.layout.n_features)
-    coef[rows.layout.ones], coef[-1] = offset, 1.0
+    coef[rows.layout.ones], coef[-1] = rows.layout.offset, 1.0
     return _combined(rows, coef)
 
 

@@ -1,6 +1,6 @@
 """Numbers on which other tools go wrong, against exact fractions or a clean refit."""
 
-from dataclasses import replace
+import re
 
 import numpy as np
 import pandas as pd
@@ -216,10 +216,15 @@ def test_a_perfect_fit_needs_no_warning():
     assert fit.tidy().loc["x"].tolist() == [2, 0, np.inf, 0, 2, 2]
 
 
-def test_lost_digits_are_counted_in_a_note(houses):
-    estimate = lf.ols("price ~ size", houses).fit()._estimate
-    (note,) = replace(estimate, factors=replace(estimate.factors, digits=5.7)).notes
-    assert "about 5 digits" in str(note)
+@pytest.mark.parametrize("outlier", [1e25, 1e30, 9.97e36])
+def test_digits_that_a_vast_outlier_costs_are_counted_in_a_warning(outlier):
+    data = sample()
+    data.loc[0, ["x", "y"]] = outlier
+    fit, message = only_warning(lf.ols("y ~ x + z", data).fit, lf.LinformWarning)
+    digits = int(re.search(r"about (\d) digits?", message)[1])
+    exact = ExactFit.of([fractions(column) for column in (np.ones(40), data.x, data.z)], data.y)
+    coef = exact.coef.astype(float)
+    assert (abs(fit.params - coef) <= 10.0**-digits * np.maximum(abs(coef), exact.bse)).all()
 
 
 @pytest.mark.parametrize("x", [sample().x, 1.7e9 + sample().x], ids=["plain", "nearly constant"])

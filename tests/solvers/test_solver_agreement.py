@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import linform as lf
+from support.exact import ExactFit, fractions
 from support.solving import CUBIC, exact_ridge, frame, lstsq, matrices, quietly
 
 LEAST_SQUARES = ["qr", "pinv", "normal", "gd", "lsmr", lf.Ridge(1e-13)]
@@ -131,3 +132,24 @@ def test_partitions_change_nothing(method, tmp_path):
         data.iloc[start : start + 110].to_parquet(tmp_path / f"{number}.parquet")
     whole, split = (quietly(lf.ols(CUBIC, rows), method) for rows in (data, tmp_path))
     assert_allclose(split.params, whole.params, rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["normal", "gd", "lsmr", lf.GradientDescent(0.5)], ids=str)
+@pytest.mark.parametrize("noise", [0, 1e-14, 1e-11, 1e-8])
+def test_a_near_perfect_fit_keeps_its_inference(method, noise):
+    rng = np.random.default_rng(0)
+    x, z = rng.integers(0, 50, (2, 60))
+    y = 3 + 2 * x + noise * rng.normal(size=60)
+    fit = lf.ols("y ~ x + z", {"x": x, "z": z, "y": y}).fit(method)
+    exact = ExactFit.of([fractions(values) for values in (np.ones(60), x, z)], y)
+    assert_allclose(fit.bse, exact.bse, rtol=1e-6)
+    assert abs(fit.params["z"] - exact.coef[2]) <= 0.01 * exact.bse[2]
+
+
+@pytest.mark.parametrize("method", ["gd", "lsmr"])
+def test_many_columns_with_a_condition_number_of_1e5(method):
+    rng = np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.normal(size=(rows, 200)))[0] for rows in (400, 200))
+    x, y = left * np.geomspace(1, 1e-5, 200) @ right, rng.normal(size=400)
+    fit = lf.ols("y ~ 0 + .", pd.DataFrame(x).add_prefix("x").assign(y=y)).fit(method)
+    assert_allclose(fit.params, lstsq(x, y), rtol=1e-6)

@@ -120,3 +120,11 @@ def test_the_history_of_lsmr_is_the_cost_of_each_iterate():
     assert len(solution.history) == solution.n_iter + 1
     cut_short = [quietly(model, lf.LSMR(max_iter=steps)).e_in for steps in range(8)]
     assert_allclose(solution.history.e_in[:8], cut_short, rtol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["lsmr", "gd"])
+def test_a_factor_nested_in_a_wide_one_leaves_the_fitted_values_right(method, panel):
+    fit = lf.ols("y ~ C(unit) + C(unit // 10) + x", panel).fit(method)
+    first, *others, slope = within_estimate(panel)
+    expected = first + np.append(0, others)[panel.unit] + slope * panel.x
+    assert_allclose(fit.fittedvalues, expected, rtol=1e-8)
