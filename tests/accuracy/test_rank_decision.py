@@ -60,17 +60,18 @@ def test_a_column_saved_with_fifteen_digits_is_still_dependent():
 
 @pytest.mark.parametrize("copies", [1, 300])
 @pytest.mark.parametrize("method", ["qr", "pinv", "gd", "lsmr"])
-def test_a_column_that_depends_on_two_near_copies(method, copies):
+def test_columns_that_depend_on_two_near_copies(method, copies):
     rng = np.random.default_rng(0)
     start, length, x = rng.integers([[1.6e9], [1], [0]], [[1.7e9], [30], [9]], (3, 50))
     y = length + x + rng.normal(size=50)
     data = pd.DataFrame({"start": start, "end": start + length, "length": length, "x": x, "y": y})
-    model = lf.ols("y ~ start + end + length + x", pd.concat([data] * copies))
+    data["due"] = data.end + length
+    model = lf.ols("y ~ start + end + length + due + x", pd.concat([data] * copies))
     fit = quietly(model, method)
     columns = [fractions(values) for values in (np.ones(50), start, data.end, x)]
     exact = ExactFit.of(columns, y, copies=copies)
     fitted = (exact.x @ exact.coef).astype(float)
-    assert fit.aliased == {"length": {"start": -1, "end": 1}}
+    assert fit.aliased == {"length": {"start": -1, "end": 1}, "due": {"start": -1, "end": 2}}
     np.testing.assert_allclose(fit.fittedvalues[:50], fitted, rtol=1e-6)
     np.testing.assert_allclose(model.exog[:50] @ fit.params.fillna(0), fitted, rtol=1e-6)
     assert fit.bse["x"] == pytest.approx(exact.bse[-1], rel=1e-9)
