@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 
 @dataclass(frozen=True, eq=False)
 class FrozenFunction:
@@ -32,9 +35,23 @@ def freeze(value: Any, callers_globals: Mapping[str, Any]) -> Any:
     """A copy of a constant, or of a function with its variables bound as they are now."""
     if isinstance(value, FunctionType):
         return FrozenFunction(_rebound(value, callers_globals, {}))
-    with suppress(Exception):  # what cannot be copied, such as a module, is kept as it is
-        value = deepcopy(value)
+    value = _copied(value)
     return FrozenFunction(value) if callable(value) and not isinstance(value, type) else value
+
+
+def _copied(value: Any) -> Any:
+    with suppress(Exception):  # what cannot be copied, such as a module, is kept as it is
+        return deepcopy(value)
+    return value
+
+
+def _variable(value: Any, callers_globals: Mapping[str, Any], done: dict[int, Any]) -> Any:
+    """What a frozen function reads. An empty collection is a log or a cache, so it is shared."""
+    if isinstance(value, np.ndarray | pd.Series) or (
+        isinstance(value, dict | list | set) and value
+    ):
+        return done.setdefault(id(value), _copied(value))
+    return _rebound(value, callers_globals, done)
 
 
 def _rebound(function: Any, callers_globals: Mapping[str, Any], done: dict[int, Any]) -> Any:
@@ -55,10 +72,10 @@ def _rebound(function: Any, callers_globals: Mapping[str, Any], done: dict[int, 
     copy.__kwdefaults__ = function.__kwdefaults__
     copy.__dict__.update(function.__dict__)
     done[id(function)] = copy
-    names.update({name: _rebound(value, callers_globals, done) for name, value in names.items()})
+    names |= {name: _variable(names[name], callers_globals, done) for name in read & names.keys()}
     for cell, original in zip(cells, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # a variable that is not assigned yet
-            cell.cell_contents = _rebound(original.cell_contents, callers_globals, done)
+            cell.cell_contents = _variable(original.cell_contents, callers_globals, done)
     return copy
 
 

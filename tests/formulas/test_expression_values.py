@@ -324,6 +324,17 @@ def test_a_result_in_another_order_is_aligned(data):
     assert_array_equal(exog("x.sort_values()", data)[:, 0], data.x)
 
 
+def test_a_function_keeps_the_collections_that_it_reads(data):
+    settings, offsets = {"unit": 2.0}, np.array([1.0])
+
+    def converted(x):
+        return x / settings["unit"] + offsets[0]
+
+    fit = lf.ols("y ~ converted(x)", data).fit()
+    settings["unit"], offsets[0] = 5.0, 7.0
+    assert_allclose(fit.predict({"x": [4.0]}), np.polyval(np.polyfit(data.x, data.y, 1), 4))
+
+
 def test_a_function_cannot_edit_the_data(data):
     def spoiling(x):
         x[:] = x * 2
