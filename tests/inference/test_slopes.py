@@ -367,3 +367,25 @@ def test_another_column_may_depend_on_the_other_rows(data):
     fit = lf.ols("y ~ x * z.shift(1)", data, missing="drop").fit()
     gradient = [0, 1, 0, data.z.shift(1).mean()]
     assert_allclose(fit.slopes("x").estimate, fit.params @ gradient)
+
+
+@pytest.mark.parametrize("at", [None, {"x": [2.0, 5.0]}])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "C(many) * x + z",
+        "C(many, Treatment(4)) * flag + C(many, Treatment(4)):I(x**2)",
+        "flag * C(many, Sum) + x",
+        "C(many) * x + I(many > 7):z",
+    ],
+)
+def test_an_interacted_factor_of_many_levels(data, terms, at):
+    formula = f"y ~ {terms}"
+    table = lf.wls(formula, data, weights="w").fit().slopes("many", at)
+    reference = smf.wls(formula, data, weights=data.w).fit()
+    base = 4 if "Treatment" in terms else 0
+    expected = []
+    for rows in [data] if at is None else [data.assign(x=x) for x in at["x"]]:
+        means = [np.average(matrix(reference, rows.assign(many=k)), 0, data.w) for k in range(15)]
+        expected += [combination(reference, means[k] - means[base]) for k in range(15) if k != base]
+    assert_allclose(table[["estimate", "std_error"]], expected, rtol=1e-8)

@@ -4,7 +4,7 @@ The derivatives follow the design's own program by the product rule. They are th
 centred basis, where the powers of a calendar year do not cancel.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,6 +78,33 @@ class Gradient:
             for block in self._part(changed, counted).blocks():
                 block.add_products(totals[number], weights[block.rows])
         return self._placed(totals)
+
+    @property
+    def only_picks_cells(self) -> bool:
+        """Whether the column is a factor that does no more than pick each row's cell of panels."""
+        users = [v for v in self.variables if self.column in columns_of(v.node)]
+        indicated = (step.cells for step in self.program.slots if isinstance(step, Indicator))
+        codes = {code for cells in indicated for code, _ in cells}
+        return all(v.contrast and isinstance(v.node, Column) and v.code not in codes for v in users)
+
+    def moved(self, features: Floats, start: Any, levels: Sequence[Any]) -> Floats:
+        """Points by levels by features, from the points' features at the level ``start``.
+
+        Where ``only_picks_cells``, another level puts the same sums in other cells.
+        """
+        positions = {
+            v.code: v.contrast.positions
+            for v in self.variables
+            if v.contrast and self.column in columns_of(v.node)
+        }
+        moved = np.zeros((len(features), len(levels), features.shape[1]))
+        for first, size, cells, _ in self.design.basis.program.panels.values():
+            span = slice(first, first + size)
+            own = [(positions[code], stride) for code, stride in cells if code in positions]
+            for number, level in enumerate(levels if own else ()):
+                shift = sum((at[level] - at[start]) * stride for at, stride in own)
+                moved[:, number, span] = np.roll(features[:, span], shift, axis=1)
+        return moved
 
     def _part(self, table: Table, counted: Mask | None) -> TablePart:
         reading = _RateReading(table, self)

@@ -28,6 +28,7 @@ def slopes(estimate: Estimate, covariance: Covariance, variable: str, at: Any) -
     given = points(estimate, at)
     levels = _levels(estimate, variable)
     if levels is None:
+        _check_size(estimate, len(given))
         gradient = _derivative(estimate, variable)
         features = _averages(estimate, gradient, given)
         # Only its values can show that a caller's function is a staircase.
@@ -96,8 +97,12 @@ def _contrasts(
             f"{name} is a factor, whose effect is the change from {levels[0]!r} to each other "
             "level. Leave it out of at=."
         )
-    crossed = given.merge(pd.DataFrame({name: levels}), how="cross")
-    means = _averages(estimate, Gradient.of(estimate.design, name, smooth=False), crossed)
+    _check_size(estimate, len(given) * len(levels))
+    gradient = Gradient.of(estimate.design, name, smooth=False)
+    visited = levels[:1] if gradient.only_picks_cells else levels
+    means = _averages(estimate, gradient, given.merge(pd.DataFrame({name: visited}), how="cross"))
+    if gradient.only_picks_cells:
+        means = gradient.moved(means, levels[0], levels)
     means = means.reshape(len(given), len(levels), -1)
     changes = pd.Series([f"{name}: {level} - {levels[0]}" for level in levels[1:]])
     labels = given.loc[given.index.repeat(len(changes))]
@@ -109,13 +114,16 @@ def _index(labels: pd.DataFrame) -> pd.Index:
     return pd.Index(labels.iloc[:, 0]) if labels.shape[1] == 1 else pd.MultiIndex.from_frame(labels)
 
 
-def _averages(estimate: Estimate, gradient: Gradient, given: pd.DataFrame) -> Floats:
-    """Points by features. The columns that a point leaves open are averaged over the rows."""
-    if len(given) * estimate.design.layout.n_features > _MOST_CELLS:
+def _check_size(estimate: Estimate, count: int) -> None:
+    if count * estimate.design.layout.n_features > _MOST_CELLS:
         raise LinformError(
-            f"{len(given):,} points and levels are too many for a design of "
+            f"{count:,} points and levels are too many for a design of "
             f"{len(estimate.coef):,} columns. Ask for fewer at a time, or read fit.tidy()."
         )
+
+
+def _averages(estimate: Estimate, gradient: Gradient, given: pd.DataFrame) -> Floats:
+    """Points by features. The columns that a point leaves open are averaged over the rows."""
     states = estimate.design.states
     changed = {gradient.column, *given.columns}
     for node in states.live(gradient.nodes):
