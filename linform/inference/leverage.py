@@ -12,6 +12,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from linform.arrays import Floats, Indices, Mask
+from linform.design.observations import Observations
 from linform.linalg.blocks import Block
 from linform.linalg.conditioner import Conditioner
 from linform.linalg.factorization import Factorization
@@ -123,13 +124,13 @@ def sightings(part: Part, projection: Projection, positions: list[Indices]) -> S
     ]
 
 
-def extreme_rows(rows: Rows, projection: Projection, ssr: float) -> ExtremeRows | None:
+def extreme_rows(rows: Observations, projection: Projection, ssr: float) -> ExtremeRows | None:
     """The rows with a leverage near 1, or that account for nearly all of ``ssr``."""
     found = rows.reduce(partial(_scan, projection=projection, ssr=ssr))
     return remeasure(rows, projection, found) if found else None
 
 
-def remeasure(rows: Rows, projection: Projection, found: Sightings) -> ExtremeRows:
+def remeasure(rows: Observations, projection: Projection, found: Sightings) -> ExtremeRows:
     """Measure some rows through all the others, by sums in which nothing cancels.
 
     H is idempotent, so ``h (1 - h)`` is the sum of the other squares in its row. And the fit
@@ -145,6 +146,7 @@ def remeasure(rows: Rows, projection: Projection, found: Sightings) -> ExtremeRo
     if doubtful.any():
         measure = partial(_other_rows, projection=projection, rough=rough.take(doubtful))
         sums[:, doubtful] = rows.reduce(measure)
+    rows.source.require_fixed_order()
     high = leverage > 0.5
     gaps[high] = squares[high] / leverage[high]
     alone: Mask = gaps < _SMALLEST_GAP

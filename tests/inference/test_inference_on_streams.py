@@ -71,3 +71,19 @@ def test_influence_stays_lazy_on_dask():
     assert dask.is_dask_collection(distances)
     expected = model(FRAME).fit().get_influence().cooks_distance
     assert_allclose(np.array(dask.compute(distances, tails)), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda fit: fit.get_robustcov_results("HC3"),
+        lambda fit: fit.get_robustcov_results("HAC", maxlags=2),
+        lambda fit: fit.get_influence().hat_matrix_diag,
+    ],
+)
+def test_rows_that_change_their_order_are_not_told_apart_by_position(ask):
+    rng = np.random.default_rng(0)
+    data = dd.from_pandas(FRAME[["y", "x"]], 2)
+    shuffled = data.map_partitions(lambda rows: rows.sample(frac=1, random_state=rng), meta=data)
+    with pytest.raises(lf.DataError, match="persist"):
+        ask(lf.ols("y ~ x", shuffled, missing="drop").fit())

@@ -53,6 +53,7 @@ class NeweyWest:
             )
         summarise = partial(_part_run, projection=projection, lags=self.lags, careful=careful)
         run = estimate.rows.reduce(summarise)
+        estimate.rows.source.require_fixed_order()
         squares = run.squares if careful else projection.to_basis(run.squares)
         correction = estimate.nobs / estimate.df_resid if self.corrected else 1
         description = f"Newey-West (HAC), {counted(self.lags, 'lag')}"

@@ -10,6 +10,7 @@ from linform.arrays import Floats
 from linform.errors import LinformError, listing
 from linform.inference.estimate import Estimate
 from linform.inference.leverage import Projection
+from linform.linalg.blocks import mirror_lower
 
 #: A robust standard error under this share of the classical one is zero but for rounding.
 NO_ERROR = 1e-11
@@ -58,7 +59,8 @@ def measure(estimate: Estimate, sandwich: Sandwich) -> tuple[Filling, tuple[Floa
         axes = np.linalg.eigh(filling.meat)[1]
         turned = replace(projection, basis=projection.basis @ axes)
         principal = axes, sandwich.fill(estimate, turned, careful=True).meat * unit**2
-    return replace(filling, meat=filling.meat * unit**2), principal
+    # A saved fit holds only half of a matrix that is symmetric to the last bit.
+    return replace(filling, meat=mirror_lower(filling.meat) * unit**2), principal
 
 
 def check_keywords(kind: str, options: Mapping[str, Any], *known: str) -> None:
