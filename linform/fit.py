@@ -70,10 +70,7 @@ class Fit(FitAttributes):
         >>> lf.ols("price ~ size", houses).fit().conf_int().loc["size"].round().tolist()
         [110.0, 159.0]
         """
-        table = uncertainty.tidy_values(
-            self._estimate.coef, self._errors(), self._covariance, alpha
-        )
-        return pd.DataFrame(table[:, -2:], self._estimate.labels())
+        return uncertainty.intervals(self._estimate, self._covariance, alpha)
 
     def cov_params(self) -> pd.DataFrame:
         """The coefficients' covariance matrix.
@@ -158,7 +155,7 @@ class Fit(FitAttributes):
         """
         return scoring.score(self._estimate, new, weights, unseen)
 
-    def summary(self, alpha: float = 0.05) -> "Report":
+    def summary(self, alpha: float = 0.05, *, title: str | None = None) -> "Report":
         """A report to print, or to export by ``as_text``, ``as_html``, ``as_latex``, ...
 
         Examples
@@ -168,7 +165,7 @@ class Fit(FitAttributes):
         """
         from linform.report.summary import summarize
 
-        return summarize(self._estimate, self._covariance, alpha)
+        return summarize(self._estimate, self._covariance, alpha, title)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """The coefficient table, indexed by term, with 1 - alpha intervals.
@@ -241,8 +238,10 @@ class Fit(FitAttributes):
             warn(note)
         return Fit(self._estimate, covariance, self._model)
 
-    def t_test(self, r_matrix: Any) -> "TTest":
+    def t_test(self, r_matrix: Any, *, use_t: bool | None = None) -> "TTest":
         """Test each of some linear constraints, given as text or as the rows of a matrix.
+
+        ``use_t`` is by default as in this fit.
 
         Examples
         --------
@@ -252,7 +251,7 @@ class Fit(FitAttributes):
         """
         from linform.inference.hypotheses.linear import t_test
 
-        return t_test(self._estimate, self._covariance, r_matrix)
+        return t_test(self._estimate, self._covariance, r_matrix, use_t)
 
     def f_test(self, r_matrix: Any) -> "FTest":
         """Test some linear constraints jointly, given as text or as the rows of a matrix.

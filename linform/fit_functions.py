@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from linform.errors import check_choice
 from linform.fit import Fit, contents
 
 if TYPE_CHECKING:
     from linform.report.report import Report
 
 
-def anova_lm(*fits: Fit, typ: int | str = 1) -> pd.DataFrame:
+def anova_lm(
+    *fits: Fit, typ: int | str = 1, robust: str | None = None, test: str = "F"
+) -> pd.DataFrame:
     """The analysis of variance of one fit, or the comparison of several nested ones.
 
     Parameters
@@ -22,6 +25,10 @@ def anova_lm(*fits: Fit, typ: int | str = 1) -> pd.DataFrame:
     typ : {1, 2, 3}
         For one fit: each term after those before it (1), after all that do not contain it (2),
         or after all others, under sum-to-zero contrasts (3).
+    robust : {"hc0", "hc1", "hc2", "hc3"}, optional
+        For types 2 and 3, the covariance to test under. By default, the fit's own.
+    test : {"F"}
+        statsmodels' keyword. F is the only test.
 
     Examples
     --------
@@ -30,7 +37,8 @@ def anova_lm(*fits: Fit, typ: int | str = 1) -> pd.DataFrame:
     """
     from linform.inference.hypotheses.anova import anova_table
 
-    return anova_table([contents(fit, "anova_lm") for fit in fits], typ)
+    check_choice("test", test, ["F"])
+    return anova_table([contents(fit, "anova_lm") for fit in fits], typ, robust)
 
 
 def table(

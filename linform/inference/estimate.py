@@ -13,7 +13,13 @@ from linform import limits
 from linform.arrays import Floats, Indices, Mask
 from linform.errors import LinformError, LinformWarning
 from linform.inference.rank import rank_notes
-from linform.inference.totals import Totals, log_weight_sum, response_totals, spans_constant
+from linform.inference.totals import (
+    Totals,
+    effects_about,
+    log_weight_sum,
+    response_totals,
+    spans_constant,
+)
 from linform.linalg.blocks import Block
 from linform.linalg.conditioner import Conditioner
 from linform.linalg.factorization import Factorization
@@ -27,6 +33,8 @@ if TYPE_CHECKING:
 #: How many standard errors a solution may lie from least squares and keep its inference.
 TOLERATED_DISTANCE = 0.01
 PROMISED_DIGITS = 9
+# A mean of this many standard deviations rounds away digits of the other effects.
+_SWAMPING_MEAN = 1e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +67,8 @@ class Estimate:
         The weight column's name in the tables, or None.
     given_notes
         What the rows and the solver had to say. ``notes`` adds what follows from the numbers.
+    weightless
+        How many complete rows have zero weight, and so are not among ``nobs``.
     log_weights
         The sum of the positive weights' logarithms, where it is known without a pass.
     origin
@@ -77,6 +87,7 @@ class Estimate:
     weights: str | None = None
     given_notes: tuple[LinformWarning, ...] = ()
     dropped_counts: Mapping[str, int] = field(default_factory=dict)
+    weightless: int = 0
     log_weights: float | None = None
     origin: Problem | Callable[[], Problem] | None = None
 
@@ -139,6 +150,16 @@ class Estimate:
         if self.log_weights is not None:
             return self.log_weights
         return log_weight_sum(self.rows) if self.weighted else 0.0
+
+    @cached_property
+    def effects(self) -> Floats:
+        """Qᵀ times the response less some constant, if the columns span one."""
+        factors, totals = self.factorization, self.totals
+        level = totals.mean - factors.layout.offset
+        swamped = level * level * totals.weight > _SWAMPING_MEAN**2 * totals.centered
+        if swamped and self.has_constant and self.origin is not None:
+            return effects_about(self.rows, factors, level)
+        return factors.working_effects
 
     @cached_property
     def leaves_out(self) -> bool:
@@ -226,6 +247,7 @@ def estimate_fit(rows: "Observations", problem: Problem, method: Any) -> Estimat
         weights=rows.weights,
         given_notes=(*rows.notes, *solution.notes),
         dropped_counts=rows.dropped_counts,
+        weightless=len(rows) - rows.nobs,
         origin=problem,
     )
 
@@ -238,9 +260,9 @@ def _index(names: tuple[str, ...]) -> pd.Index:
 
 def _digits_note(digits: float) -> LinformWarning:
     return LinformWarning(
-        f"The columns are so nearly dependent that only about {max(int(digits), 0)} digits of the "
-        "coefficients can be trusted. Centre the variables, use poly() for powers, or remove a "
-        "term that nearly repeats others."
+        f"Only about {max(int(digits), 0)} digits of the coefficients can be trusted: the columns "
+        "are nearly dependent, or a few rows dwarf the others. Look for fill values such as 1e30, "
+        "use poly() for powers, or remove a term that nearly repeats others."
     )
 
 

@@ -66,7 +66,7 @@ def fvalue(estimate: Estimate, covariance: Covariance) -> float:
         return inf
     if covariance.meat is None:
         return max(ess(estimate), 0.0) / df / estimate.scale
-    effects = _tested(estimate, estimate.factorization.working_effects)
+    effects = _tested(estimate, estimate.effects)
     if covariance.principal is None and covariance.undefined is None:
         return mean_square(effects, _tested(estimate, _tested(estimate, covariance.meat).T))
     return wald_f(estimate, covariance, effects, _tested(estimate, np.eye(len(estimate.coef))))

@@ -67,6 +67,13 @@ def response_totals(rows: Rows, gram: Floats | None) -> Totals:
     return totals._replace(mean=offset + (anchor + totals.mean))
 
 
+def effects_about(rows: Rows, factors: Factorization, level: float) -> Floats:
+    """Qᵀ times the working response less ``level``, which is taken off in each row."""
+    products = rows.reduce(partial(_response_products, factors=factors, level=level))
+    effects: Floats = products @ factors.feature_inverse
+    return effects
+
+
 def log_weight_sum(rows: Rows) -> float:
     return rows.reduce(_part_log_weights)
 
@@ -94,6 +101,14 @@ def _part_totals(part: Part, anchor: float) -> Totals:
     for block in part.blocks():
         totals = totals.merged(totals_of(block.dense[-1] - anchor, block.weights))
     return totals
+
+
+def _response_products(part: Part, factors: Factorization, level: float) -> Floats:
+    products = np.zeros(len(factors.feature_inverse))
+    for block in factors.conditioner.blocks(part):
+        response = block.dense[factors.layout.n_features - 1 - block.dense_start]
+        block.add_products(products, block.weigh(response - level))
+    return products
 
 
 def _part_log_weights(part: Part) -> float:

@@ -189,6 +189,11 @@ def tidy_table(
     return pd.DataFrame(tidy_values(values, errors, covariance, alpha), index, list(TIDY_COLUMNS))
 
 
+def intervals(estimate: Estimate, covariance: Covariance, alpha: float) -> pd.DataFrame:
+    table = tidy_values(estimate.coef, standard_errors(estimate, covariance), covariance, alpha)
+    return pd.DataFrame(table[:, -2:], estimate.labels())
+
+
 def tidy(estimate: Estimate, covariance: Covariance, alpha: float = 0.05) -> pd.DataFrame:
     """The coefficient table. A design too wide to factor has only its estimates there."""
     if estimate.is_wide:

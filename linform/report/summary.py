@@ -21,7 +21,9 @@ from linform.report.report import Report
 _LONGEST_FORMULA = 600
 
 
-def summarize(estimate: Estimate, covariance: Covariance, alpha: float = 0.05) -> Report:
+def summarize(
+    estimate: Estimate, covariance: Covariance, alpha: float = 0.05, title: str | None = None
+) -> Report:
     """It reads no more than a saved fit holds, so a loaded fit has the same summary."""
     check_alpha(alpha)
     whole = glance(estimate, covariance)
@@ -31,8 +33,10 @@ def summarize(estimate: Estimate, covariance: Covariance, alpha: float = 0.05) -
             "There is no overall F test: this covariance cannot measure all the slopes at once, "
             "as with too few clusters or a level with one row. Test fewer with f_test."
         )
+    if title is None:
+        title = "Weighted linear regression" if estimate.weighted else "Linear regression"
     return Report(
-        "Weighted linear regression" if estimate.weighted else "Linear regression",
+        str(title),
         [
             _setting(estimate, covariance),
             _coefficients(estimate, covariance, float(alpha)),
@@ -74,8 +78,10 @@ def _solver(estimate: Estimate) -> str:
 
 def _rows(estimate: Estimate) -> str:
     used = f"{estimate.nobs:,} used"
+    if estimate.weightless:
+        used += f", {estimate.weightless:,} left out for zero weight"
     if not (dropped := sum(estimate.dropped_counts.values())):
-        return f"{used}, none dropped" if not estimate.weighted else used
+        return used if estimate.weightless else f"{used}, none dropped"
     causes = (f"{column}: {number:,}" for column, number in estimate.dropped_counts.items())
     return f"{used}, {dropped:,} dropped for missing values ({listing(causes, 10)})"
 

@@ -111,6 +111,8 @@ def test_a_large_mean_under_the_users_own_dummies(monkeypatch):
     theirs = both("y ~ p + year", frame.assign(y=frame.y - 1e12))[1]
     assert_allclose([ours.rsquared, ours.fvalue], [theirs.rsquared, theirs.fvalue], rtol=1e-8)
     assert_allclose(lf.anova_lm(ours).F["year"], theirs.tvalues["year"] ** 2, rtol=1e-8)
+    robust = [each.get_robustcov_results("HC1").fvalue for each in (ours, theirs)]
+    assert_allclose(*robust, rtol=1e-8)
 
 
 def test_raw_powers_and_a_large_offset_against_fractions():
@@ -190,3 +192,25 @@ def test_other_refusals():
         lf.anova_lm()
     with pytest.raises(lf.LinformError, match="full set of contrasts"):
         lf.anova_lm(fit("y ~ C(a, [[1], [0], [-1]])"), typ=3)
+
+
+@pytest.mark.parametrize("typ", [2, 3])
+@pytest.mark.parametrize("robust", ["hc0", "HC3"])
+def test_the_robust_keyword(typ, robust):
+    fits = both("y ~ C(a, Sum) * x + z", FRAME)
+    options = {"typ": typ, "robust": robust, "test": "F"}
+    tests = ["df", "F", "PR(>F)"]
+    assert_same(lf.anova_lm(fits[0], **options)[tests], anova_lm(fits[1], **options)[tests])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"robust": "hc3"}, "no robust form"),
+        ({"robust": "cluster", "typ": 2}, "robust must be one of"),
+        ({"test": "Chisq"}, "test must be one of 'F'"),
+    ],
+)
+def test_keywords_that_cannot_be_honoured(options, message):
+    with pytest.raises(lf.LinformError, match=message):
+        lf.anova_lm(fit("y ~ x"), **options)

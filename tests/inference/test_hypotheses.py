@@ -157,3 +157,10 @@ def test_more_constraints_than_clusters():
 def test_refusals(constraints, message):
     with pytest.raises(lf.LinformError, match=message):
         lf.ols(FORMULA, FRAME).fit().f_test(constraints)
+
+
+@pytest.mark.parametrize("use_t", [False, True])
+def test_one_test_under_the_other_distribution(use_t):
+    fits = both(FORMULA, FRAME, cov_type="HC1", use_t=not use_t)
+    ours, theirs = (fit.t_test("x = 1, z", use_t=use_t).summary_frame() for fit in fits)
+    pd.testing.assert_frame_equal(ours, theirs)

@@ -157,3 +157,17 @@ def test_no_baseline_is_named_where_an_aliased_level_took_its_place(houses):
     means = data.groupby("g").price.mean()
     assert fit.params["g[T.b]"] == pytest.approx(means["b"] - means["c"])
     assert "baseline" not in str(fit.summary())
+
+
+def test_rows_of_zero_weight_are_counted(houses):
+    rows = houses.assign(w=(houses.index >= 5) * 1.0, odd=houses.index % 2)
+    model = lf.wls("price ~ size", rows, weights="w")
+    assert "Rows 42 used, 5 left out for zero weight Weights" in prose(model.fit())
+    assert "21 used, 3 left out for zero weight" in prose(model.fit_by("odd")[0])
+    rows.loc[[0, 9], "size"] = None
+    text = prose(lf.wls("price ~ size", rows, weights="w", missing="drop").fit())
+    assert "41 used, 4 left out for zero weight, 2 dropped for missing values" in text
+
+
+def test_a_title_of_the_callers(houses):
+    assert prose(lf.ols("price ~ size", houses).fit(), title="Portland").startswith("Portland For")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats, Mask
-from linform.errors import LinformError
+from linform.errors import LinformError, check_choice, warn
 from linform.inference.covariance.choice import estimate_covariance
 from linform.inference.estimate import Estimate, estimate_fit
 from linform.inference.hypotheses.nesting import nested_step, require_least_squares, warn_if_robust
@@ -18,18 +18,28 @@ from linform.linalg.factorization import Factorization, row_norms
 from linform.solvers import Problem
 
 _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
+_ROBUST = ("hc0", "hc1", "hc2", "hc3")
 
 # A term's name, sum of squares, degrees of freedom and F.
 _Line = tuple[str, float, int, float]
 
 
-def anova_table(pairs: Sequence[tuple[Estimate, Covariance]], typ: Any) -> pd.DataFrame:
+def anova_table(
+    pairs: Sequence[tuple[Estimate, Covariance]], typ: Any, robust: Any = None
+) -> pd.DataFrame:
     """statsmodels' table for one fit, or for several from the smallest to the largest."""
     kind = _TYPES.get(typ) if isinstance(typ, int | np.integer | str) else None
     if kind is None:
         raise LinformError(f"typ must be 1, 2 or 3, not {typ!r}.")
     if not pairs:
         raise LinformError("anova_lm needs a fit, or several nested fits.")
+    if robust is not None:
+        check_choice("robust", robust.lower() if isinstance(robust, str) else robust, _ROBUST)
+        if kind == 1:
+            raise LinformError(
+                "Type 1 ANOVA and the comparison of fits have no robust form. Pass one fit with "
+                "typ=2 or typ=3, or leave robust out."
+            )
     if len(pairs) > 1:
         if kind != 1:
             raise LinformError(f"typ={typ!r} describes one fit. To compare several, leave typ out.")
@@ -39,6 +49,10 @@ def anova_table(pairs: Sequence[tuple[Estimate, Covariance]], typ: Any) -> pd.Da
     if kind == 1:
         warn_if_robust([covariance], "Type 1 ANOVA")
         return _table(estimate, list(_sequential(estimate)), estimate.df_resid, means=True)
+    if robust is not None:
+        covariance = estimate_covariance(estimate, robust, None, True)
+        for note in covariance.notes:
+            warn(note)
     if kind == 2:
         lines = list(_marginal(estimate, covariance, hierarchical=True))
     else:

@@ -1,7 +1,7 @@
 """t and F tests of linear constraints, with statsmodels' names for their results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 
 from linform.arrays import Floats
 from linform.errors import LinformError, listing
+from linform.inference.covariance.choice import checked_use_t
 from linform.inference.estimate import Estimate
 from linform.inference.hypotheses.constraints import read_constraints, spell
 from linform.inference.hypotheses.nesting import nested_step, warn_if_robust
@@ -156,7 +157,11 @@ class FTest:
         return self.summary()
 
 
-def t_test(estimate: Estimate, covariance: Covariance, constraints: Any) -> TTest:
+def t_test(
+    estimate: Estimate, covariance: Covariance, constraints: Any, use_t: Any = None
+) -> TTest:
+    if use_t is not None:
+        covariance = replace(covariance, use_t=checked_use_t(use_t))
     rows = _identified(estimate, constraints)
     # The effect is no departure plus q: a large q would round it away.
     unshifted = np.column_stack([rows[:, :-1], np.zeros(len(rows))])
