@@ -165,6 +165,8 @@ def test_what_depends_on_positions_is_refused_if_the_order_keeps_changing(frame)
     assert_allclose(fit.bse, smf.ols("y ~ x + g", frame).fit(cov_type="HC1").bse)
     for refused in (
         lambda: fit.augment().compute(),
+        lambda: fit.get_robustcov_results("HC3"),
+        lambda: fit.get_robustcov_results("HAC", maxlags=2),
         lambda: lf.cross_validate("y ~ x", data, method="ridge"),
         lambda: lf.cross_validate(["y ~ x", "y ~ g"], data, folds="keep"),
     ):
