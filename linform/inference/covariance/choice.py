@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -119,6 +120,4 @@ def _cluster_notes(estimate: Estimate, covariance: Covariance) -> _Notes:
 
 
 def _names(estimate: Estimate, columns: Mask) -> str:
-    return listing(
-        estimate.design.names[at] for at in np.flatnonzero(columns & estimate.identified)
-    )
+    return listing(compress(estimate.design.names, columns & estimate.identified))

@@ -209,7 +209,7 @@ def _identified(estimate: Estimate, constraints: Any) -> Floats:
     factors, names = estimate.factorization, estimate.design.names
     rows = read_constraints(constraints, names)
     for row in rows[~estimable(estimate, rows[:, :-1])][:1]:
-        involved = {names[column] for column in np.flatnonzero(row[:-1])}
+        involved = {names[column] for column in np.flatnonzero(row[:-1]).tolist()}
         causes = (
             equation(name, combination)
             for name, combination in aliased(factors, names).items()
