@@ -5,7 +5,9 @@ text, categories, dates, durations, and integers or booleans with gaps.
 """
 
 import datetime
+from collections.abc import Sequence
 from decimal import Decimal
+from functools import partial
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -14,12 +16,17 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from linform.arrays import Floats, Indices, Mask
+from linform.data.postponed import postponed
 from linform.errors import DataError
 
 Values: TypeAlias = NDArray[Any] | pd.Series
 
+#: In ``attrs`` of a column of timestamps: whether it was given as ``datetime.date`` objects.
+CALENDAR_DAYS = "calendar days"
+
+_FEW = 1024
 _DAY = np.timedelta64(1, "D")
-_TIMES = (datetime.date, datetime.timedelta)
+_TIMES = (datetime.date, datetime.timedelta, pd.Period)
 _NUMBERS = (Real, Decimal, np.bool_)
 _PLAIN = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
 
@@ -47,13 +54,13 @@ def normalize(series: pd.Series) -> Values:
         return series
     if isinstance(dtype, pd.SparseDtype):
         return normalize(series.sparse.to_dense())
-    if isinstance(dtype, pd.PeriodDtype):
-        return series.dt.to_timestamp()
     if isinstance(dtype, pd.ArrowDtype):
         from linform.data.arrow_columns import from_arrow
 
         column = from_arrow(series.array.__arrow_array__(), series.index, series.name)
-        return column if isinstance(column, np.ndarray) else normalize(column)
+        if isinstance(column, np.ndarray):
+            return column
+        return as_calendar_days(column) if dtype.type is datetime.date else normalize(column)
     if dtype.kind == "f":
         return series.to_numpy(dtype.numpy_dtype, na_value=np.nan)
     if dtype.kind in "iub" and not series.hasnans:
@@ -77,6 +84,8 @@ def _from_objects(series: pd.Series) -> Values:
         return np.full(len(cells), np.nan)
     if all_are(bool, np.bool_):
         return typed("boolean")
+    if all_are(pd.Period) and len({cell.freq for cell in cells if cell is not None}) == 1:
+        return series.infer_objects()
     if all_are(datetime.timedelta, np.timedelta64):
         return pd.to_timedelta(series)
     if all_are(int, np.integer):
@@ -88,10 +97,25 @@ def _from_objects(series: pd.Series) -> Values:
         return typed("UInt64") if low >= 0 and high < 2**64 else series
     if all_are(*_NUMBERS):
         return cells.astype(np.float64)
+    if types == {datetime.date}:
+        return as_calendar_days(typed("datetime64[us]"))
     if all_are(datetime.date, np.datetime64):
         zoned = any(getattr(cell, "tzinfo", None) for cell in cells)
         return pd.to_datetime(series, utc=True) if zoned else typed("datetime64[us]")
     return series
+
+
+def as_calendar_days(stamps: Any) -> pd.Series:
+    """Mark these timestamps, so that as levels they are named as dates."""
+    stamps.attrs[CALENDAR_DAYS] = True
+    return stamps
+
+
+def as_moments(values: Any) -> Any:
+    """Periods as the timestamps at which they start, and anything else as it is."""
+    if isinstance(getattr(values, "dtype", None), pd.PeriodDtype):
+        return values.dt.to_timestamp()
+    return values.start_time if isinstance(values, pd.Period) else values
 
 
 def _is_number(cell: object) -> bool:
@@ -107,7 +131,7 @@ def kind_of(values: Any) -> str:
         return (
             "boolean" if isinstance(values, bool) else "number" if _is_number(values) else "label"
         )
-    return _KINDS.get(dtype.kind, "label")
+    return _KINDS.get(dtype.kind) or ("date" if isinstance(dtype, pd.PeriodDtype) else "label")
 
 
 _KINDS = {"b": "boolean", "f": "number", "i": "number", "u": "number", "M": "date", "m": "duration"}
@@ -124,6 +148,7 @@ def as_numbers(values: Any, name: str = "The value") -> Any:
         return values if isinstance(values, np.ndarray) else float(values)
     if kind in ("boolean", "number"):
         return values.to_numpy(np.float64, na_value=np.nan)
+    values = as_moments(values)
     if isinstance(values.dtype, pd.DatetimeTZDtype):
         values = values.dt.tz_convert(None)
     stamps = values.to_numpy()
@@ -175,19 +200,40 @@ def _has_nan(values: Floats) -> bool:
 
 def encode(values: Values) -> tuple[Indices, list[Any]]:
     """Codes (-1 where missing) and the distinct values, as Python objects."""
+    codes, distinct = factorize(values)
+    return codes, _as_python(distinct)
+
+
+def factorize(values: Values) -> tuple[Indices, Any]:
+    """Codes (-1 where missing) and an array of the distinct values."""
     if isinstance(values, pd.Series) and isinstance(values.dtype, pd.CategoricalDtype):
-        return values.array.codes, _as_python(values.dtype.categories)
+        return values.array.codes, values.dtype.categories
     try:
         # Left to itself, pandas sizes its table for a new value in every row. Only an array
         # takes the hint.
-        cells = np.asarray(values) if values.dtype == object else values
-        codes, distinct = pd.factorize(cells, size_hint=min(len(values), 1024))
+        in_numpy = isinstance(values.dtype, np.dtype) and values.dtype.kind not in "Mm"
+        cells = np.asarray(values) if in_numpy else values
+        codes, distinct = pd.factorize(cells, size_hint=_expected_distinct(cells))
     except TypeError as error:
         raise DataError(
             f"Column {getattr(values, 'name', None)!r} holds cells that are neither numbers nor "
             f"labels ({error}). Give each row one plain value."
         ) from None
-    return codes, _as_python(distinct)
+    return codes, distinct
+
+
+def _expected_distinct(cells: Any) -> int:
+    """A table of objects is slow to grow, so one for an ID starts at its full size."""
+    if cells.dtype == object and len(cells) > 64 * _FEW:
+        sample = cells[np.random.default_rng(0).choice(len(cells), _FEW, replace=False)]
+        if len(set(sample)) == _FEW:
+            return len(cells)
+    return min(len(cells), _FEW)
+
+
+def labels(distinct: Any) -> Sequence[Any]:
+    """An array of distinct values, as Python objects."""
+    return postponed(len(distinct), partial(_as_python, distinct))
 
 
 def _as_python(distinct: Any) -> list[Any]:

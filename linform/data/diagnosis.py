@@ -4,8 +4,8 @@ import difflib
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,8 @@ _PLACEHOLDERS = {"", *re.split(" ", "- -- – — ? . .. ... na n/a n.a. nan nul
 # A sheet's errors, and bounds, which stand among measurements ("<0.5") as among bands ("<18").
 _NEUTRAL = re.compile(r"#[a-z/0]+[!?]?|#+|[<>≤≥].*")
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
-_MOST_READ = 1000
+#: How many levels of a text column are read to judge it.
+MOST_READ = 1000
 _MOST_LEVELS = 12
 
 
@@ -104,18 +105,18 @@ def fold(text: str) -> str:
 def telling_cell(cells: Sequence[Any], kind: str) -> Any:
     """The cell that best shows why these ``numbers`` or ``dates`` were left as text."""
     pattern = _DATE if kind == "dates" else _NUMBER
-    written = np.array([str(cell) for cell in cells], object)
+    written = np.array(list(map(str, cells)), object)
     suspects = np.flatnonzero(pd.isna(pd.to_numeric(written, errors="coerce")))
-    strays = (at for at in suspects[:_MOST_READ] if not pattern.fullmatch(fold(written[at])))
+    strays = (at for at in suspects[:MOST_READ] if not pattern.fullmatch(fold(written[at])))
     return cells[next(strays, suspects[0] if len(suspects) else 0)]
 
 
-def intended_kind(levels: Sequence[Any], counts: Sequence[int]) -> str | None:
+def intended_kind(counts: Mapping[Any, int]) -> str | None:
     """Whether text is mostly ``numbers`` or ``dates``, judged by an even sample of its levels."""
-    step = len(levels) // _MOST_READ + 1
+    step = len(counts) // MOST_READ + 1
     rows: Counter[str] = Counter()
     spellings: Counter[str] = Counter()
-    for level, count in zip(levels[::step], counts[::step], strict=True):
+    for level, count in islice(counts.items(), 0, None, step):
         text = fold(str(level))
         if text in _PLACEHOLDERS or _NEUTRAL.fullmatch(text):
             continue
@@ -146,8 +147,11 @@ def is_blank(level: Any) -> bool:
 
 def look_alike_levels(levels: Sequence[Any]) -> list[list[str]]:
     """The groups of levels that differ only in case or padding."""
+    words = [level for level in levels if isinstance(level, str)]
+    folded = list(map(fold, words))
+    if len(set(folded)) == len(words):
+        return []
     groups = defaultdict(list)
-    for level in levels:
-        if isinstance(level, str):
-            groups[fold(level)].append(level)
+    for key, word in zip(folded, words, strict=True):
+        groups[key].append(word)
     return [group for group in groups.values() if len(group) > 1]

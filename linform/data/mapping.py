@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from linform.data.alignment import align
 from linform.data.columns import Values, is_plain
-from linform.data.memory import MemorySource
+from linform.data.keeping import COPIED_CELLS, Seal, own_copy
+from linform.data.memory import COPY_ON_WRITE, MemorySource
 from linform.errors import DataError, listing
 
 
@@ -38,6 +40,21 @@ class MappingSource(MemorySource):
         labelled = [values.index for values in used.values() if isinstance(values, pd.Series)]
         n_rows = max(lengths.values(), default=1)
         self._index = labelled[0].copy() if labelled else pd.RangeIndex(n_rows)
+        if self.lasting and len(self._data) > len(used):
+            self._guard_unused(set(used))
+
+    def _guard_unused(self, used: set[str]) -> None:
+        unused = {name: given for name, given in self._data.items() if name not in used}
+        arrays = {name: array for name, given in unused.items() if (array := _array(given)).size}
+        large = sum(array.size for array in arrays.values()) > COPIED_CELLS
+        self._seals = {name: Seal(array) for name, array in arrays.items() if large}
+        for name, given in unused.items():
+            if isinstance(given, pd.Series):
+                # A shallow copy stays with the sealed array, or under copy-on-write.
+                unused[name] = given.copy(deep=not (COPY_ON_WRITE or name in self._seals))
+            elif name not in self._seals:
+                unused[name] = own_copy(given)
+        self._data = self._data | unused
 
     def _read(self, names: Sequence[str]) -> dict[str, Values]:
         return {name: _column(name, self._data[name], self._index) for name in names}
@@ -54,6 +71,13 @@ class MappingSource(MemorySource):
                     continue  # Not a value per row, so not part of the table.
         flat = {name: values for name, values in columns.items() if values.ndim == 1}
         return pd.DataFrame(flat, self._index, copy=True)
+
+
+def _array(given: Any) -> NDArray[Any]:
+    """The NumPy array that the caller could edit, or else an empty one."""
+    if isinstance(given, pd.Series) and isinstance(given.dtype, np.dtype) and not COPY_ON_WRITE:
+        return np.asarray(given)
+    return given if type(given) is np.ndarray and given.ndim else np.empty(0)
 
 
 def _length(values: Any) -> int | None:

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from typing import Any, Self, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from linform.arrays import Indices
 from linform.data.alignment import align, subset_positions, true_rows
 from linform.data.columns import Values, is_plain
+from linform.data.keeping import COPIED_CELLS, Seal
 from linform.data.misreading import repeated_headers, shifted_columns, total_rows
 from linform.data.source import PEEK_ROWS, PerRow, Source, added_name
 from linform.data.table import Table
@@ -16,7 +18,7 @@ from linform.errors import DataError, LinformWarning
 
 T = TypeVar("T")
 
-_COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
 class MemorySource(Source):
@@ -26,6 +28,8 @@ class MemorySource(Source):
     """
 
     in_memory = True
+    #: Whether unused columns may be read after the caller has had a chance to edit them.
+    lasting = True
     table: Table
     _index: pd.Index
 
@@ -34,6 +38,7 @@ class MemorySource(Source):
         self._names = list(map(str, data.columns.tolist()) if names is None else names)
         self._held: dict[str, Values] = {}
         self._added: dict[str, Values] = {}
+        self._seals: dict[str, Seal] = {}
         self._chosen: Indices | None = None
         self._frozen = False
 
@@ -93,6 +98,7 @@ class MemorySource(Source):
         return self._data.head(PEEK_ROWS)
 
     def frame(self) -> pd.DataFrame:
+        self._check_seals(self._seals)
         whole = self._whole()
         return whole if self._chosen is None else whole.take(self._chosen)
 
@@ -109,17 +115,44 @@ class MemorySource(Source):
 
     def _table(self, names: Sequence[str]) -> Table:
         """These columns of all rows. Each is read once, and held from then on."""
-        self._held = self._held | self._read([name for name in names if name not in self._held])
+        fresh = [name for name in names if name not in self._held]
+        if self._seals:
+            self._check_seals(fresh)
+        self._held = self._held | self._read(fresh)
         return Table({name: self._held[name] for name in names}, self._index)
+
+    def _check_seals(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self._held and not self._seals.get(name, True):
+                raise DataError(
+                    f"Column {name!r} was edited after the model was made, and the model kept no "
+                    "copy of it, since it is large and the formula does not use it. Make the "
+                    "model again, from a copy of the data if you will edit it."
+                )
 
     def _freeze(self, names: Sequence[str]) -> None:
         """Part from the caller's container, and settle the index."""
         # While this copy lives, pandas 3 leaves the arrays as they are. It also keeps the
         # unused columns within reach, for clusters, groups and ``augment``.
         self._data = self._data.copy(deep=False)
-        if not _COPY_ON_WRITE:
+        if not COPY_ON_WRITE:
             self._data.index, self._data.columns = (axis.copy() for axis in self._data.axes)
+            if self.lasting:
+                self._guard_unused(set(names))
         self._index = self._data.index
+
+    def _guard_unused(self, used: set[str]) -> None:
+        unused = [place for place, name in enumerate(self._names) if name not in used]
+        if unused and self._data.size <= COPIED_CELLS:
+            self._data = self._data.copy()
+            return
+        self._seals, repeated = {}, self._data.columns.duplicated(keep=False)
+        for place in unused:
+            column = self._data.iloc[:, place]
+            if isinstance(column.dtype, np.dtype) and not repeated[place]:
+                self._seals[self._names[place]] = Seal(column.to_numpy())
+            else:
+                self._data.isetitem(place, column.array.copy())
 
     def _read(self, names: Sequence[str]) -> dict[str, Values]:
         places = {name: place for place, name in enumerate(self._names)}
@@ -132,13 +165,13 @@ class MemorySource(Source):
                 values.setflags(write=False)
             else:
                 values = self._data[self._data.columns[places[name]]]
-            columns[name] = values if _COPY_ON_WRITE else values.copy()
+            columns[name] = values if COPY_ON_WRITE else values.copy()
         return columns
 
     def _whole(self) -> pd.DataFrame:
         """Every row and column, for the caller to keep."""
-        whole = self._data.copy(deep=not _COPY_ON_WRITE)
-        if not _COPY_ON_WRITE:
+        whole = self._data.copy(deep=not COPY_ON_WRITE)
+        if not COPY_ON_WRITE:
             for name, values in self._held.items():
                 whole.isetitem(self._names.index(name), values.copy())
         return whole

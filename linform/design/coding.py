@@ -17,6 +17,9 @@ from linform.errors import FormulaError
 
 Codes: TypeAlias = tuple[str, ...]
 
+# patsy takes some 3**k steps to code a term of k factors. This many take about a second.
+_LONGEST_SEARCH = 500_000
+
 
 class Subterm(NamedTuple):
     """Every product of one column from each variable, the leftmost varying fastest.
@@ -108,10 +111,29 @@ def _coded_terms(
                 "Combine them into one column first."
             )
         buckets.setdefault(numeric, []).append(codes)
+    searched = 0
     for numeric, bucket in buckets.items():
         bucket.sort(key=len)
         factors = tuple(tuple(c for c in codes if c not in numeric) for codes in bucket)
-        yield from zip(bucket, _codings(factors), strict=True)
+        asked = _count_irregular(factors)
+        searched += sum(3 ** len(codes) for codes in factors[:asked])
+        if searched > _LONGEST_SEARCH:
+            raise FormulaError(
+                f"{':'.join(bucket[asked - 1])} is one of too many interactions of factors that "
+                "lack their lower terms. Ask for fewer, or combine the factors into one column."
+            )
+        plain = [[dict.fromkeys(codes, False)] for codes in factors[asked:]]
+        yield from zip(bucket, _codings(factors[:asked]) + plain, strict=True)
+
+
+def _count_irregular(bucket: tuple[Codes, ...]) -> int:
+    """How many terms patsy must code. Each later one has all its margins, so it is reduced."""
+    present = set(map(frozenset, bucket))
+    for count in range(len(bucket), 0, -1):
+        factors = frozenset(bucket[count - 1])
+        if any(factors - {code} not in present for code in factors):
+            return count
+    return 0
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """How a factor's levels become columns. Treatment coding never builds a matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import patsy
 
 from linform import limits
@@ -39,14 +41,18 @@ class Contrast:
     Without matrices it is treatment coding, against the level at ``reference``.
     """
 
-    levels: tuple[Any, ...]
+    levels: Sequence[Any]
     reference: int = 0
     reduced: Coding | None = None
     full: Coding | None = None
 
     @cached_property
     def positions(self) -> dict[Any, int]:
-        return dict(zip(self.levels, range(len(self.levels)), strict=True))
+        """A calendar day is also found by its timestamp, which is how a column holds it."""
+        places = dict(zip(self.levels, range(len(self.levels)), strict=True))
+        if self.levels and isinstance(self.levels[0], date):
+            places |= {twin: place for level, place in places.items() for twin in _twins(level)}
+        return places
 
     def width(self, full: bool) -> int:
         coding = self.full if full else self.reduced
@@ -92,7 +98,14 @@ class Contrast:
         return (identity - spread) @ order, order.T @ (identity + spread)
 
 
-def make_contrast(code: str, levels: tuple[Any, ...], given: Any, n_columns: int) -> Contrast:
+def _twins(level: Any) -> tuple[Any, ...]:
+    if type(level) is date:
+        return (pd.Timestamp(level),)
+    naive = isinstance(level, pd.Timestamp) and not level.tzinfo
+    return (level.date(),) if naive and level == level.normalize() else ()
+
+
+def make_contrast(code: str, levels: Sequence[Any], given: Any, n_columns: int) -> Contrast:
     """From whatever ``C`` takes as its contrast: an object, its class or a matrix.
 
     ``n_columns`` is the width of the whole design under treatment coding.
@@ -124,7 +137,7 @@ def make_contrast(code: str, levels: tuple[Any, ...], given: Any, n_columns: int
     return Contrast(levels, 0, reduced, full)
 
 
-def _coding(given: Any, levels: tuple[Any, ...], full: bool) -> Coding:
+def _coding(given: Any, levels: Sequence[Any], full: bool) -> Coding:
     if isinstance(given, type):
         given = given()
     if hasattr(given, "code_with_intercept"):
@@ -136,12 +149,12 @@ def _coding(given: Any, levels: tuple[Any, ...], full: bool) -> Coding:
     return Coding(matrix, tuple(getattr(given, "column_suffixes", numbered)))
 
 
-def _reference(code: str, levels: tuple[Any, ...], reference: Any) -> int:
+def _reference(code: str, levels: Sequence[Any], reference: Any) -> int:
     """As in patsy, a level's value comes before its position."""
     if reference is None:
         return 0
-    if np.ndim(reference) == 0 and reference in levels:
-        return levels.index(reference)
+    if isinstance(reference, Hashable) and reference in (places := Contrast(levels).positions):
+        return places[reference]
     if isinstance(reference, int) and -len(levels) <= reference < len(levels):
         return reference % len(levels)
     raise FormulaError(

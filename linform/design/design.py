@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
@@ -10,6 +10,7 @@ import patsy
 
 from linform import limits
 from linform.data.columns import Values, kind_of
+from linform.data.postponed import Postponed, postponed
 from linform.data.table import Table
 from linform.design.basis import Basis
 from linform.design.centres import Centre
@@ -68,8 +69,8 @@ class Design:
         return int(self.terms[-1].span.stop)
 
     @cached_property
-    def names(self) -> list[str]:
-        return column_names(self.terms, self.variables)
+    def names(self) -> list[str] | Postponed[str]:
+        return postponed(self.n_columns, partial(column_names, self.terms, self.variables))
 
     @cached_property
     def columns(self) -> list[str]:

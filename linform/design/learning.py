@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from linform.data.diagnosis import why_absent
+from linform.data.memory import MemorySource
 from linform.data.opening import open_source
 from linform.data.source import Source
 from linform.data.table import Table
@@ -73,6 +74,8 @@ def new_rows(
     check_choice("unseen", unseen, ("raise", "nan"))
     design.states.require_portable(design.nodes(response))
     source = open_source(data)
+    if isinstance(source, MemorySource) and source is not data:
+        source.lasting = False
     live = design.states.live(design.nodes(response))
     names = [*dict.fromkeys(node.name for node in live if isinstance(node, Column))]
     present = set(source.columns)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats, Indices, Mask, Positions
-from linform.data.columns import Values
+from linform.data.columns import Values, labels
 from linform.design.census import Census
 from linform.design.filling import Filler, Program
 from linform.design.reading import Reading
@@ -134,7 +134,7 @@ class TablePart:
         assert variable.contrast
         codes, distinct = self.reading.encoded(variable.node)
         known = variable.contrast.positions
-        lookup = np.array([known.get(value, -1) for value in distinct], np.intp)
+        lookup = np.array([known.get(value, -1) for value in labels(distinct)], np.intp)
         if lookup.min() < 0:
             strange = lookup[codes] < 0
             if self.reading.missing is not None:
@@ -146,7 +146,7 @@ class TablePart:
     def _leave_out(self, variable: Variable, strange: Mask, unseen: str) -> None:
         if unseen == "raise":
             codes, distinct = self.reading.encoded(variable.node)
-            found = listing(repr(distinct[code]) for code in pd.unique(codes[strange]))
+            found = listing(map(repr, labels(distinct[pd.unique(codes[strange])])))
             raise DataError(
                 f"{variable.code} has the level {found}, which the model has not seen. Its levels "
                 f"are {listing(map(repr, variable.levels or ()), 8)}. Correct the value, or use "

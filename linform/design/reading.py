@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats, Indices, Mask
-from linform.data.columns import as_floats, encode, kind_of
+from linform.data.columns import as_floats, factorize, kind_of
 from linform.data.table import Table
 from linform.errors import DataError, counted, listing
 from linform.expressions.deferred import computed
@@ -25,7 +25,7 @@ class Reading:
         self.scope = Scope(table, states)
         self._nodes = nodes
         self._weights = weights
-        self._encoded: dict[str, tuple[Indices, list[Any]]] = {}
+        self._encoded: dict[str, tuple[Indices, Any]] = {}
         masks = [self.scope.missing(node) for node in nodes]
         masks.append(None if weights is None else table.missing(weights))
         gaps = [mask for mask in masks if mask is not None]
@@ -60,11 +60,11 @@ class Reading:
         values = numbers(self.scope.value(node))
         return np.broadcast_to(values, len(self.table)) if isinstance(values, float) else values
 
-    def encoded(self, node: Node) -> tuple[Indices, list[Any]]:
-        """The node as a factor: a code for each row, and the value of each code."""
+    def encoded(self, node: Node) -> tuple[Indices, Any]:
+        """The node as a factor: a code for each row, and an array of the codes' values."""
         if node.text not in self._encoded:
             with np.errstate(all="ignore"):
-                codes, distinct = encode(computed(self.scope.value(node, exact=True)))
+                codes, distinct = factorize(computed(self.scope.value(node, exact=True)))
             if codes.min(initial=0) < 0:
                 self.refuse_undefined(node.text, codes < 0)
             self._encoded[node.text] = codes, distinct

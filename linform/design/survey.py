@@ -3,23 +3,31 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import compress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linform import limits
-from linform.data.columns import kind_of
-from linform.data.diagnosis import intended_kind, is_blank, look_alike_levels, telling_cell
+from linform.data.columns import CALENDAR_DAYS, kind_of, labels
+from linform.data.diagnosis import (
+    MOST_READ,
+    intended_kind,
+    is_blank,
+    look_alike_levels,
+    telling_cell,
+)
+from linform.data.postponed import postponed
+from linform.data.table import Table
 from linform.design.contrasts import Contrast
 from linform.design.reading import Reading
 from linform.design.variables import Variable
 from linform.errors import DataError, FormulaError, LinformWarning, listing
 from linform.expressions.compiler import Factor
 from linform.expressions.deferred import Deferred
-from linform.expressions.nodes import Column
+from linform.expressions.nodes import Column, columns_of
 
 
 @dataclass(frozen=True)
@@ -28,8 +36,10 @@ class Sighting:
 
     Attributes
     ----------
-    levels, counts
-        A factor's values, and the number of rows that hold each.
+    levels
+        A factor's values.
+    suspects
+        Where it may be unconverted text: some of its values, and how many rows hold each.
     order
         A Categorical's own order of levels.
     dropped
@@ -40,8 +50,8 @@ class Sighting:
     width: int = 1
     single: bool = False
     levels: Sequence[Any] = ()
-    counts: Sequence[int] = ()
-    order: tuple[Any, ...] | None = None
+    suspects: Counter[Any] = field(default_factory=Counter)
+    order: Sequence[Any] | None = None
     dropped: Sequence[Any] = ()
 
     def merged(self, other: "Sighting", code: str) -> "Sighting":
@@ -50,23 +60,21 @@ class Sighting:
                 f"{code} is a {self.kind} in some partitions and a {other.kind} in others. "
                 "Give it one type throughout."
             )
-        counts = Counter(dict(zip(self.levels, self.counts, strict=True)))
-        counts.update(dict(zip(other.levels, other.counts, strict=True)))
         return replace(
             self,
             single=self.single or other.single,
-            levels=list(counts),
-            counts=list(counts.values()),
+            levels=list(dict.fromkeys((*self.levels, *other.levels))),
+            suspects=self.suspects + other.suspects,
             order=self.order and other.order and _joint_order(self.order, other.order, code),
             dropped=self.dropped or other.dropped,
         )
 
 
-def _joint_order(first: tuple[Any, ...], second: tuple[Any, ...], code: str) -> tuple[Any, ...]:
+def _joint_order(first: Sequence[Any], second: Sequence[Any], code: str) -> Sequence[Any]:
     """Partitions may each list only their own categories."""
     shorter, longer = sorted((first, second), key=len)
     kept = set(shorter)
-    if shorter == tuple(level for level in longer if level in kept):
+    if list(shorter) == [level for level in longer if level in kept]:
         return longer
     return _in_order({*first, *second}, code)
 
@@ -90,11 +98,33 @@ def sight(factor: Factor, reading: Reading) -> Sighting:
     codes, distinct = reading.encoded(factor.node)
     used = codes if reading.complete is None else codes[reading.complete]
     counts = np.bincount(used, minlength=len(distinct))
-    order = tuple(distinct) if isinstance(value.dtype, pd.CategoricalDtype) else None
-    if counts.all():
-        return Sighting(kind, 1, False, distinct, counts.tolist(), order)
-    levels, dropped = (list(compress(distinct, rows.tolist())) for rows in (counts, counts == 0))
-    return Sighting(kind, 1, False, levels, counts[counts > 0].tolist(), order, dropped)
+    if isinstance(factor.node, Column) and getattr(value, "attrs", {}).get(CALENDAR_DAYS):
+        distinct = distinct.date
+    order = labels(distinct) if isinstance(value.dtype, pd.CategoricalDtype) else None
+    dropped: Sequence[Any] = ()
+    if not counts.all():
+        present = counts > 0
+        distinct, dropped, counts = distinct[present], labels(distinct[~present]), counts[present]
+    suspects: Counter[Any] = Counter()
+    if kind == "label" and not order and _may_be_unconverted(factor, reading.table):
+        step = len(distinct) // MOST_READ + 1
+        suspects.update(dict(zip(labels(distinct[::step]), counts[::step].tolist(), strict=True)))
+    return Sighting(kind, 1, False, labels(distinct), suspects, order, dropped)
+
+
+def _may_be_unconverted(factor: Factor, table: Table) -> bool:
+    """Text made from anything but unconverted text, such as a formatted date, is meant as text."""
+    if factor.forced or isinstance(factor.node, Column):
+        return not factor.forced
+    columns = map(table.values, columns_of(factor.node))
+    return any(_looks_unconverted(values) for values in columns if kind_of(values) == "label")
+
+
+def _looks_unconverted(text: Any) -> bool:
+    if isinstance(text.dtype, pd.CategoricalDtype):
+        return False
+    cells = text.dropna()
+    return bool(intended_kind(Counter(map(str, cells.iloc[:: len(cells) // MOST_READ + 1]))))
 
 
 def response_variable(factor: Factor, reading: Reading) -> Variable:
@@ -121,9 +151,7 @@ def settle(factor: Factor, seen: Sighting) -> Variable:
     """A factor comes back treatment-coded, whatever contrast it asks for."""
     if not seen.levels:
         return Variable(factor.code, factor.node, seen.kind, seen.width, None, seen.single)
-    # Text that a formula makes, such as date.dt.strftime("%Y-%m"), is meant as text.
-    if isinstance(factor.node, Column):
-        _refuse_unconverted(factor, seen, f" If it really is a category, write C({factor.code}).")
+    _refuse_unconverted(factor, seen, f" If it really is a category, write C({factor.code}).")
     return Variable(factor.code, factor.node, seen.kind, 1, Contrast(_levels(factor, seen)))
 
 
@@ -146,9 +174,7 @@ def look_alike_warnings(variable: Variable) -> list[LinformWarning]:
 
 
 def _refuse_unconverted(factor: Factor, seen: Sighting, other_remedy: str) -> None:
-    if factor.forced or seen.order or seen.kind != "label":
-        return
-    if kind := intended_kind(seen.levels, seen.counts):
+    if seen.suspects and (kind := intended_kind(seen.suspects)):
         cell = telling_cell([*seen.levels, *seen.dropped], kind)
         remedy = (
             "pd.to_datetime"
@@ -162,11 +188,11 @@ def _refuse_unconverted(factor: Factor, seen: Sighting, other_remedy: str) -> No
         )
 
 
-def _levels(factor: Factor, seen: Sighting) -> tuple[Any, ...]:
+def _levels(factor: Factor, seen: Sighting) -> Sequence[Any]:
     if factor.levels is not None:
-        given = set(factor.levels)
-        if len(given) < len(factor.levels):
+        if len(set(factor.levels)) < len(factor.levels):
             raise FormulaError(f"{factor.code} lists a level twice.")
+        given = Contrast(factor.levels).positions
         if strange := [level for level in seen.levels if level not in given]:
             raise DataError(
                 f"{factor.code} meets {listing(map(repr, strange))} in the data, which its levels "
@@ -178,11 +204,15 @@ def _levels(factor: Factor, seen: Sighting) -> tuple[Any, ...]:
             f"{factor.code} has {len(seen.levels):,} levels, and the limit is "
             f"{limits.COLUMNS:,} columns. Leave it out, or group its levels."
         )
+    if seen.kind == "boolean" and not seen.order:
+        return (False, True)
+    return postponed(len(seen.levels), partial(_arranged, seen, factor.code))
+
+
+def _arranged(seen: Sighting, code: str) -> tuple[Any, ...]:
     if seen.order:
         return tuple(filter(set(seen.levels).__contains__, seen.order))
-    if seen.kind == "boolean":
-        return (False, True)
-    return _in_order(seen.levels, factor.code)
+    return _in_order(seen.levels, code)
 
 
 def _in_order(levels: Collection[Any], code: str) -> tuple[Any, ...]:

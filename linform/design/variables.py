@@ -1,5 +1,6 @@
 """What one expression of a formula turned out to be, once it had met the data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,5 +30,5 @@ class Variable:
     single: bool = False
 
     @property
-    def levels(self) -> tuple[Any, ...] | None:
+    def levels(self) -> Sequence[Any] | None:
         return self.contrast.levels if self.contrast else None

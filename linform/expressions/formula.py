@@ -24,6 +24,9 @@ Span: TypeAlias = tuple[int, int]
 STRING = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
 _QUOTED = re.compile(rf"{STRING}|`([^`]*)`")
 _DOT = "."
+# Factors handled in one expansion, which may form the same terms over and over.
+_MOST_WORK = 250 * limits.TERMS
+_WORK_PER_TERM = 10
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _PLAIN_SUM = re.compile(rf" *{_NAME} *~ *{_NAME}(?: *\+ *{_NAME})* *")
 _STRAYS = {
@@ -104,6 +107,7 @@ def _parse_tree(given: str) -> tuple[str, Any]:
     text = re.sub(
         rf"{STRING}|\s", lambda match: match[0] if match[0].strip() else " ", text
     ).strip()
+    _check_length(text)
     _check_punctuation(text)
     try:
         return text, parse_formula(text)
@@ -112,6 +116,14 @@ def _parse_tree(given: str) -> tuple[str, Any]:
         raise pointed_error(f"The formula cannot be read: {error.message}.", text, span) from None
     except Exception as error:  # Python's tokenizer raises several kinds, by version
         raise FormulaError(f"The formula {text!r} cannot be read: {error}.") from None
+
+
+def _check_length(text: str) -> None:
+    """Parsing alone would take seconds."""
+    if text.count("+") > limits.TERMS or len(re.findall(r"[-+*/:]+", text)) > 2 * limits.TERMS:
+        raise FormulaError(
+            f"The formula is too long: the limit is {limits.TERMS:,} terms. Use fewer columns."
+        )
 
 
 def _check_punctuation(text: str) -> None:
@@ -177,6 +189,7 @@ class _Expansion:
         self.spans: dict[str, Span] = {}
         self.squares: dict[str, str] = {}
         self.depth = 0
+        self.work = 0
 
     def refuse(self, message: str, node: Any) -> NoReturn:
         raise pointed_error(message, self.text, (node.origin.start, node.origin.end))
@@ -246,9 +259,11 @@ class _Expansion:
         self._check_product(left, right, node)
         if node.type == ":":
             return self._crossed(_Sum(), left.terms.values(), right, node)
+        self.work += sum(map(len, left.terms))
         total = _Sum(dict(left.terms))
         if node.type == "/":
-            return self._crossed(total, [tuple(chain(*left.terms.values()))], right, node)
+            outer = tuple(dict.fromkeys(chain(*left.terms.values())))
+            return self._crossed(total, [outer], right, node)
         self._added(total, right.terms.values(), node)
         return self._crossed(total, left.terms.values(), right, node)
 
@@ -295,11 +310,18 @@ class _Expansion:
         return self._added(total, (a + b for a in left for b in right.terms.values()), node)
 
     def _added(self, total: _Sum, terms: Iterable[Term], node: Any) -> _Sum:
-        for tried, term in enumerate(terms):
+        for term in terms:
             factors = frozenset(term)
+            self.work += _WORK_PER_TERM + len(term)
             if factors not in total.terms:
                 total.terms[factors] = tuple(dict.fromkeys(term))
-            if len(total.terms) > limits.TERMS or tried > 20 * limits.TERMS:
+            if len(factors) > limits.DEGREE:
+                self.refuse(
+                    f"A term here multiplies more than {limits.DEGREE} variables, which is the "
+                    "limit on a degree. Ask for fewer interactions or, for arithmetic, use I(...).",
+                    node,
+                )
+            if len(total.terms) > limits.TERMS or self.work > _MOST_WORK:
                 self.refuse(
                     f"The formula expands to more than {limits.TERMS:,} terms. Ask for fewer "
                     "interactions.",

@@ -28,6 +28,7 @@ from linform.expressions.operands import (
 from linform.expressions.operators import (
     arithmetic,
     bitwise,
+    closed_on_booleans,
     comparison,
     logical,
     sum_or_difference,
@@ -107,6 +108,8 @@ def _pure_functions() -> dict[str, Callable[..., Any]]:
     }
     for ufunc in (np.add, np.subtract):
         table[ufunc.__name__] = partial(sum_or_difference, ufunc)
+    for name in ("multiply", "maximum", "minimum", "fmax", "fmin", "absolute"):
+        table[name] = partial(closed_on_booleans, getattr(np, name))
     for name, compare in COMPARISONS.items():
         table[name] = partial(comparison, compare)
     for name, combine in {"and": operator.and_, "or": operator.or_, "xor": operator.xor}.items():

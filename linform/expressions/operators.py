@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats
-from linform.data.columns import as_floats, as_numbers, kind_of, normalize
+from linform.data.columns import as_floats, as_moments, as_numbers, kind_of, normalize
 from linform.errors import FormulaError
 from linform.expressions.deferred import Deferred, computed
 from linform.expressions.operands import (
@@ -39,6 +39,15 @@ def _in_floats(function: Callable[..., Floats], *args: Any) -> Floats:
     return function(*arrays)
 
 
+def closed_on_booleans(ufunc: np.ufunc, *args: Any) -> Any:
+    """A product or an extreme of booleans is a boolean, and so a factor, as in patsy."""
+    result = arithmetic(ufunc, *args)
+    if is_column(result) and all(kind_of(arg) == "boolean" for arg in args):
+        floats = computed(result)
+        return with_gaps(floats == 1, np.isnan(floats)) if floats.ndim == 1 else result
+    return result
+
+
 def sum_or_difference(ufunc: np.ufunc, left: Any, right: Any) -> Any:
     """Dates stay dates, and text joins."""
     kinds = {kind_of(left), kind_of(right)}
@@ -46,7 +55,7 @@ def sum_or_difference(ufunc: np.ufunc, left: Any, right: Any) -> Any:
         left, right = (x.astype("string") if is_column(x) else x for x in (left, right))
     elif not kinds <= {"date", "duration"}:
         return arithmetic(ufunc, left, right)
-    result = _INTEGER_OPERATORS[ufunc.__name__](*as_series((left, right)))
+    result = _INTEGER_OPERATORS[ufunc.__name__](*as_series((as_moments(left), as_moments(right))))
     return normalize(result) if is_column(result) else result
 
 
@@ -80,6 +89,8 @@ def keep_integers(name: str, args: list[Any], result: Any) -> Any:
     )
     if name not in _INTEGER_OPERATORS or not integers or not is_column(result):
         return result
+    if kind_of(result) == "boolean":
+        return result
     floats = computed(result)
     gaps = gaps_of(*args)
     if floats.ndim > 1 or (floats[~gaps] % 1 != 0).any():
@@ -96,6 +107,8 @@ def comparison(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any
     if kinds & {"number", "boolean"} and not kinds <= {"number", "boolean"}:
         # Unconverted text would never equal a number, and say nothing.
         left, right = as_numbers(left), as_numbers(right)
+    elif kinds == {"date"}:
+        left, right = as_moments(left), as_moments(right)
     if isinstance(left, pd.Series) or isinstance(right, pd.Series):
         left, right = as_series((left, right))
         if all(isinstance(getattr(x, "dtype", None), pd.CategoricalDtype) for x in (left, right)):

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats
+from linform.data.columns import as_moments
 from linform.errors import FormulaError
 from linform.expressions import orthogonal, splines
 from linform.expressions.deferred import Deferred, computed
@@ -90,6 +91,7 @@ def _extreme(pick: Callable[[Any], Any]) -> Transform:
     """The extreme of dates is a date, so that ``(day - day.min()).dt.days`` works."""
 
     def summarise(options: Options, x: Any) -> list[Any]:
+        x = as_moments(x)
         values = series(x).dropna() if x.dtype.kind in "iuMm" else _one_column(x)
         return [plain_scalar(getattr(values, pick.__name__)())] if len(values) else []
 
@@ -117,7 +119,7 @@ def _keeping_dates(average: Transform) -> Transform:
 
     return replace(
         average,
-        summarise=lambda options, x: [(average.summarise(options, x), x.dtype)],
+        summarise=lambda options, x: [(average.summarise(options, x), as_moments(x).dtype)],
         finish=finish,
     )
 

@@ -20,7 +20,7 @@ def write_design(design: Design) -> dict[str, Any]:
     assert design.centres is not None
     return {
         "formula": design.formula,
-        "names": design.names,
+        "names": list(design.names),
         "terms": [list(codes) for codes in design.term_codes],
         "response": _explained(design.response.code, _write_variable, design.response, states),
         "variables": [

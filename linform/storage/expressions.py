@@ -41,7 +41,8 @@ _SERIES = "where mask fillna astype clip round abs isna notna isin between map r
 _ACCESSORS = {
     "str": "zfill lstrip rstrip replace split casefold capitalize count match extract cat "
     "removeprefix removesuffix __getitem__",
-    "dt": "isocalendar normalize floor strftime date to_period",
+    "dt": "isocalendar normalize floor strftime date to_period qyear start_time end_time "
+    "to_timestamp",
 }
 _MEMBERS = frozenset(
     {*_SERIES.split(), "combine_first", "__getitem__", "year", "week", "week.astype"}

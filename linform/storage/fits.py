@@ -46,6 +46,7 @@ def write_fit(estimate: Estimate, covariance: Covariance) -> dict[str, Any]:
         "covariance": _write_covariance(covariance),
         "statistics": {
             "nobs": int(estimate.nobs),
+            "weightless": int(estimate.weightless),
             "ssr": write_float(estimate.ssr),
             "excess": write_float(estimate.excess),
             "has_constant": bool(estimate.has_constant),
@@ -68,6 +69,7 @@ def read_fit(record: Any, functions: Functions) -> tuple[Estimate, Covariance]:
         factors=None if factors is None else _read_factorization(factors, layout),
         totals=Totals(*map(float, statistics["totals"])),
         nobs=int(statistics["nobs"]),
+        weightless=int(statistics.get("weightless", 0)),
         ssr=float(statistics["ssr"]),
         has_constant=bool(statistics["has_constant"]),
         excess=float(statistics["excess"]),

@@ -248,3 +248,26 @@ def test_a_fit_outlives_edits_to_its_frame(frame):
     model = lf.wls("y ~ x + g", frame, weights=weights)
     frame.loc[:5, ["x", "y"]], frame.loc[0, "g"], weights[:9] = 0.0, "west", 50
     assert_allclose(model.fit().resid, resid, atol=1e-10)
+
+
+@pytest.mark.parametrize("term", ["c.fillna('0')", "c.str.strip()", "np.where(b, c, '0')"])
+def test_numbers_that_a_call_leaves_as_text_are_refused(frame, term):
+    data = frame.assign(c=frame.k.astype(str))
+    with pytest.raises(lf.DataError, match=r"looks like numbers.*write C\("):
+        lf.ols(f"y ~ {term}", data)
+    assert len(lf.ols(f"y ~ C({term})", data).exog_names) > 2
+
+
+def test_text_that_is_made_from_numbers_is_a_factor(frame):
+    assert len(lf.ols("y ~ firm.astype(str)", frame).exog_names) == 6
+
+
+def test_an_id_is_refused_without_building_its_levels_or_names():
+    ids = np.random.default_rng(0).permutation(200_000) / 2
+    data = pd.DataFrame({"y": ids, "id": pd.Categorical(ids)})
+    tracemalloc.start()
+    with pytest.raises(lf.LinformError, match=r"id has 200,000 levels.*lsmr"):
+        lf.ols("y ~ id", data).fit()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * ids.nbytes

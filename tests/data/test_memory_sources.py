@@ -1,5 +1,8 @@
 """What the sources in memory hand to a pass."""
 
+import pickle
+import tracemalloc
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -8,6 +11,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+import linform as lf
 from linform.data.columns import as_floats, encode
 from linform.data.opening import open_source
 from linform.errors import DataError
@@ -209,3 +213,38 @@ def test_a_polars_enum_has_an_order_and_a_categorical_has_none():
 def test_what_is_no_data_gets_the_call_to_use(data, message):
     with pytest.raises(DataError, match=message):
         open_source(data)
+
+
+@pytest.mark.parametrize("container", [np.array, list, pd.Series, pd.Categorical, "frame"])
+def test_later_edits_do_not_reach_an_unused_column(container):
+    firms = [0, 0, 1, 1, 2, 2, 3, 3]
+    data = {"x": np.arange(8.0), "y": np.arange(8.0) ** 2 % 5}
+    if container == "frame":
+        data = pd.DataFrame(data | {"firm": firms})
+    else:
+        data["firm"] = container(firms)
+    expected = lf.ols("y ~ x", data).fit("qr", "cluster", {"groups": firms}).bse
+    fit = lf.ols("y ~ x", data).fit()
+    if container == "frame":
+        data.loc[0, "firm"] = 3
+    else:
+        data["firm"][0] = 3
+    assert_array_equal(fit.get_robustcov_results("cluster", groups="firm").bse, expected)
+    assert fit.augment()["firm"].tolist() == firms
+
+
+def test_a_large_unused_array_is_not_copied_and_is_refused_once_edited():
+    rows = np.arange(100_000)
+    data = {"x": rows / 7, "y": rows % 5 * 1.0} | {f"k{n}": rows % n for n in range(2, 42)}
+    tracemalloc.start()
+    model = lf.ols("y ~ x", data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 * rows.nbytes
+    data["k3"][[50_000, 50_001]] = data["k3"][[50_001, 50_000]]
+    for fit in (model.fit(), pickle.loads(pickle.dumps(model.fit()))):
+        assert fit.model.fit_by("k2")[1].nobs == 50_000
+        with pytest.raises(lf.DataError, match="'k3' was edited after the model was made"):
+            fit.get_robustcov_results("cluster", groups="k3")
+        with pytest.raises(lf.DataError, match="'k3' was edited"):
+            fit.augment()

@@ -1,6 +1,10 @@
+import datetime
+
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
+from numpy.testing import assert_allclose
 
 import linform as lf
 
@@ -33,3 +37,22 @@ def test_dates_as_levels_match_by_value_in_or_out_of_a_categorical():
     means = plain.groupby("sold")["y"].transform("mean")
     for fitted, new in [(plain, coded), (coded, plain)]:
         np.testing.assert_allclose(lf.ols("y ~ C(sold)", fitted).fit().predict(new), means)
+
+
+def test_a_fiscal_period_keeps_its_own_quarter(tmp_path):
+    data = DAYS.head(8).assign(sold=pd.period_range("2021Q1", periods=8, freq="Q-MAR"))
+    model = lf.ols("y ~ sold.dt.quarter + I((sold - sold.min()).dt.days)", data)
+    assert model.exog[:, 1].tolist() == [1, 2, 3, 4] * 2
+    assert model.exog[:3, 2].tolist() == [0, 91, 183]  # from 1 April 2020
+    model.fit().save(tmp_path / "fit.json")
+    assert_allclose(lf.load(tmp_path / "fit.json").predict(data), model.exog @ model.fit().params)
+    assert lf.ols("y ~ C(sold)", data).exog_names[1] == "C(sold)[T.Period('2021Q2', 'Q-MAR')]"
+
+
+@pytest.mark.parametrize("term", ["C(sold)", "C(sold, Treatment(datetime.date(2020, 1, 2)))"])
+def test_date_objects_name_their_levels_as_in_patsy(term):
+    data = DAYS.assign(sold=[datetime.date(2020, 1, 1 + row % 3) for row in range(60)])
+    fit = lf.ols(f"y ~ {term}", data).fit()
+    assert list(fit.params.index) == patsy.dmatrix(term, data).design_info.column_names
+    stamped = data.assign(sold=pd.to_datetime(data.sold))
+    assert_allclose(fit.predict(stamped), data.groupby("sold").y.transform("mean"))

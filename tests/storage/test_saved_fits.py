@@ -289,3 +289,9 @@ def test_a_version_1_file_is_still_read():
     assert_allclose(loaded.bse["acres(w)"], oracle.bse["acres(w)"], rtol=1e-8)
     assert_allclose([loaded.rsquared, loaded.llf], [oracle.rsquared, oracle.llf])
     assert list(loaded.aliased) == ["I(2 * acres(w))"]
+
+
+def test_a_loaded_summary_counts_the_rows_of_zero_weight(tmp_path):
+    data = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 7]}
+    lf.wls("y ~ x", data, weights=[1, 0, 2, 0, 1, 1]).fit().save(tmp_path / "fit.json")
+    assert "2 left out for zero weight" in str(lf.load(tmp_path / "fit.json").summary())
