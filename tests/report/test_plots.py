@@ -355,3 +355,11 @@ def test_axes_and_names_are_taken_as_an_analyst_passes_them(houses):
     assert fit.plot.contour(["bedrooms", "size"]).get_xlabel() == "bedrooms"
     ax = fit.plot.coefficients(terms=fit.params.index[:2])
     assert [label.get_text() for label in ax.get_yticklabels()] == ["Intercept", "size"]
+
+
+def test_a_curve_along_periods(data):
+    quarters = pd.period_range("2000Q1", periods=len(data), freq="Q-MAR")
+    days = (quarters.start_time - pd.Timestamp(0)).days.to_numpy()
+    line = lf.ols("x ~ t", data.assign(t=quarters)).fit().plot.fit().lines[-1]
+    assert_allclose(line.get_xdata(), days)
+    assert_allclose(line.get_ydata(), np.polyval(np.polyfit(days, data.x, 1), days))

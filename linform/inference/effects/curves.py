@@ -53,6 +53,10 @@ class Curves:
             raise LinformError(f"{name} has one value in all rows, so there is no curve along it.")
         if kind_of(column) == "number":
             even = pd.Series(np.linspace(float(low), float(high), count))
+        elif isinstance(low, pd.Period):
+            # Nothing lies between two periods, so the curve goes through those that occur.
+            periods = column.drop_duplicates().sort_values(ignore_index=True)
+            even = periods.iloc[np.unique(np.linspace(0, len(periods) - 1, count).astype(int))]
         else:
             even = pd.Series(low + pd.to_timedelta([high - low] * count) * np.linspace(0, 1, count))
             even = even.clip(low, high)
