@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linform.arrays import Floats, Indices, Positions
+from linform.linalg.triangular import BAND
 from linform.linalg.twofold import Twofold, balanced_product
 
 
@@ -150,8 +151,12 @@ def add_by_code(total: Floats, codes: Indices, values: Floats | None) -> None:
 
 
 def mirror_lower(total: Floats) -> Floats:
-    """The symmetric matrix with this lower triangle."""
-    return np.where(np.tri(len(total), dtype=bool), total, total.T)
+    """Copy the lower triangle over the upper one, in place."""
+    for start in range(0, len(total), BAND):
+        band = total[start : start + BAND, start:]
+        below = total[start:, start : start + BAND]
+        band[...] = np.where(np.tri(len(band), len(below), dtype=np.bool_), band, below.T)
+    return total
 
 
 def _add_table(total: Floats, rows: Indices, columns: Indices, values: Floats | None) -> None:

@@ -9,7 +9,6 @@ from linform.arrays import EPS, Floats, Indices, Mask
 from linform.linalg.conditioner import Conditioner
 from linform.linalg.rows import Layout
 from linform.linalg.triangular import upper_inverse
-from linform.linalg.twofold import Twofold
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,14 +88,17 @@ class Factorization:
     @cached_property
     def working_r(self) -> Floats:
         """R for the working columns."""
-        r = self.r
-        if len(self.conditioner.weak):
-            size = len(r)
-            change = self.conditioner.to_working(np.eye(size + 1, size)).high[:size]
-            r = r @ upper_inverse(change)
+        r = self.r * self.kept
+        weak = self.conditioner.weak[self.conditioner.weak < len(r)]
+        if len(weak):
+            # The change of columns is the identity but for the weak ones, and so is its inverse.
+            change = self.conditioner.combinations.high[:-1, : len(weak)]
+            among_weak = upper_inverse(change[weak])
+            undone = -change @ among_weak
+            undone[weak] = among_weak
+            r[:, weak] = self.r @ undone
         # Each null vector ends in a 1 at its own column.
-        r = r * self.kept
-        r[:, self.dependent] = -r @ self.null
+        r[:, self.dependent] = r @ -self.null
         return r
 
     @cached_property
@@ -114,25 +116,17 @@ class Factorization:
 
     def distance(self, working: Floats) -> float:
         """The norm of the change in the fitted values, from the solution to these coefficients."""
-        return float(np.linalg.norm(self.working_r @ (working - self.working)))
+        change = working - self.working
+        distance = np.linalg.norm(self.working_r @ change)
+        if len(self.dependent):
+            # A move along the null space cancels only to its rounding, which can hide as much.
+            distance += EPS * self._null_bulk @ np.abs(change[self.dependent])
+        return float(distance)
 
-
-def null_in_public(
-    layout: Layout, null: Floats, dependent: Indices, floors: Floats, unit_errors: Floats
-) -> Floats:
-    """``Factorization.public_null``."""
-    public = layout.to_public.precise_times(Twofold.of(with_response_row(null))).high
-    own = dependent, np.arange(len(dependent))
-    # An entry that rounding alone could have produced is no part of the dependency.
-    real = np.abs(public) > np.outer(unit_errors, floors)
-    real[own] = True
-    public = np.where(real, public, 0.0) / public[own]
-    if np.count_nonzero(public[dependent]) > len(dependent):
-        # Centring a later column may have drawn on a dependent one.
-        change = upper_inverse(public[dependent])
-        public, bulk = public @ change, np.abs(public) @ np.abs(change)
-        public[np.abs(public) < 64 * EPS * bulk] = 0
-    return public
+    @cached_property
+    def _null_bulk(self) -> Floats:
+        bulk: Floats = row_norms(self.working_r.T) @ np.abs(self.null)
+        return bulk
 
 
 def with_response_row(coef: Floats) -> Floats:

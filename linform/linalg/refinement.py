@@ -6,16 +6,17 @@ dependent column, or a response that is nearly fitted. It does so in float64 and
 is not enough, in double-double.
 """
 
-from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from linform.arrays import EPS, Floats, Indices
-from linform.linalg.cholesky import Sweep, sweep
+from linform.linalg.cholesky import sweep
 from linform.linalg.conditioner import Conditioner
-from linform.linalg.factorization import Factorization, null_in_public, row_norms, with_response_row
+from linform.linalg.dependencies import Dependencies
+from linform.linalg.factorization import Factorization, row_norms, with_response_row
 from linform.linalg.rows import Part, Rows
+from linform.linalg.triangular import upper_inverse
 from linform.linalg.twofold import TWOFOLD_EPS, TWOFOLD_TYPICAL_ERROR, Twofold
 
 #: The error allowed in a coefficient, relative to the larger of it and its standard error.
@@ -33,16 +34,20 @@ _SMALL_FIRST_ERROR = 1e-11
 # A pass that is made anyway also takes in the columns with this much growth.
 _WORTHWHILE_GROWTH = 30.0
 _MOST_PASSES = 12
+# Double-double has many temporaries, so it takes this many cells of a matrix at a time.
+_BATCH_CELLS = 2**18
 
 
 def factorize(rows: Rows) -> Factorization:
     """Solve the least-squares problem, and decide the rank."""
     with np.errstate(all="ignore"):
-        attempt = _Attempt(rows, Conditioner.identity(rows.layout.coding), rows.gram)
+        attempt = _Attempt(rows, Conditioner.identity(rows.layout.coding))
         for _ in range(_MOST_PASSES):
             if attempt.is_good_enough():
                 break
-            attempt = attempt.refined()
+            conditioner, norms = attempt.refined(), attempt.working_norms
+            del attempt  # its p×p arrays make room for the next one's
+            attempt = _Attempt(rows, conditioner, norms)
         return attempt.factorization()
 
 
@@ -51,35 +56,41 @@ def summation_error(n_rows: int | Floats, coded: bool) -> float | Floats:
     return EPS * (1 + 8 * coded * (n_rows > 500) + n_rows**0.5 / 200)
 
 
-@dataclass(frozen=True, eq=False)
 class _Attempt:
-    """What the cross-products of one set of conditioned columns say, and how surely."""
+    """What the cross-products of one set of conditioned columns say, and how surely.
 
-    rows: Rows
-    conditioner: Conditioner
-    feature_gram: Floats
+    The first attempt, which is given no ``working_norms``, is on the working columns themselves.
+    """
 
-    @cached_property
-    def gram(self) -> Floats:
-        return self.conditioner.coding.pull_back(self.feature_gram)
+    def __init__(
+        self, rows: Rows, conditioner: Conditioner, working_norms: Floats | None = None
+    ) -> None:
+        self.rows, self.conditioner, self.is_small = rows, conditioner, _is_small(rows)
+        # Of the cross-products only a few vectors are kept, since p may be in the thousands.
+        layout = rows.layout
+        gram = _measured(rows, conditioner) if len(conditioner.weak) else rows.gram
+        self.unit_and_response = gram[:, [layout.ones, layout.n_features - 1]]
+        gram = conditioner.coding.pull_back(gram)
+        self.response_products: Floats = gram[-1].copy()
+        self.norms: Floats = np.sqrt(np.abs(gram.diagonal()))
+        self.working_norms = self.norms if working_norms is None else working_norms
+        rounding = layout.rounding(rows.gram.diagonal())
+        self.sweep = sweep(gram[:-1, :-1], conditioner.bulk(rounding)[:-1])
+        self.inverse = self.sweep.inverse
+        self.spare_rows = rows.nobs - len(self.inverse) + len(self.sweep.skipped)
+        #: Whether the centring of some column, or of the response, draws on one that is left out.
+        self.borrows = len(self.sweep.skipped) > 0 and self._borrows()
 
-    @cached_property
-    def working_norms(self) -> Floats:
-        coding = self.rows.layout.coding
-        gram = coding.pull_back(self.rows.gram) if len(self.conditioner.weak) else self.gram
-        return np.sqrt(np.abs(gram.diagonal()))
-
-    @cached_property
-    def sweep(self) -> Sweep:
-        rounding = self.rows.layout.rounding(self.rows.gram.diagonal())
-        return sweep(self.gram[:-1, :-1], self.conditioner.bulk(rounding)[:-1])
+    def _borrows(self) -> bool:
+        to_public = self.rows.layout.to_public
+        return not self.sweep.kept[to_public.rows[to_public.rows != to_public.columns]].all()
 
     @cached_property
     def growth(self) -> Floats:
         """Per column; zero for one that is dependent beyond doubt."""
         swept = self.sweep
         growth: Floats = swept.bulk / swept.pivots
-        if not swept.kept.all():
+        if len(swept.skipped):
             vanishes = np.hypot(swept.pivots, 3e-7 * swept.bulk) <= swept.floors
             growth[~swept.kept & (vanishes | (growth < _WORTHWHILE_GROWTH))] = 0
         return growth
@@ -99,19 +110,20 @@ class _Attempt:
 
     def null(self, columns: Indices) -> Twofold:
         """What is left of these columns, as combinations of the p + 1 working ones."""
-        return self.conditioner.to_working(with_response_row(self.sweep.remainders[:, columns]))
+        return self.conditioner.to_working(with_response_row(self.sweep.remainders(columns)))
 
     @cached_property
-    def inverse(self) -> Floats:
-        return self.sweep.inverse()
+    def dependencies(self) -> Dependencies:
+        columns = self.sweep.skipped
+        return Dependencies(columns, self.rows.layout.to_public.precise_times(self.null(columns)))
 
     @cached_property
     def projection(self) -> tuple[Floats, float]:
         """The response's remainder, as a combination of all p + 1 columns, and its square."""
-        effects = self.gram[-1, :-1] @ self.inverse
-        remainder = np.ones(len(self.gram))
+        effects = self.response_products[:-1] @ self.inverse
+        remainder = np.ones(len(self.norms))
         remainder[:-1] = self.inverse @ -effects
-        return remainder, max(float(self.gram[-1, -1] - effects @ effects), 0.0)
+        return remainder, max(float(self.response_products[-1] - effects @ effects), 0.0)
 
     @cached_property
     def solution(self) -> tuple[Floats, Floats]:
@@ -119,6 +131,9 @@ class _Attempt:
         working = self.conditioner.to_working(-self.projection[0][:, None])
         working.high[-1], working.low[-1] = 1, 0
         to_public = self.rows.layout.to_public
+        if self.borrows:
+            coef = self.dependencies.left_out(to_public.precise_times(working))
+            return working.high[:, 0], coef[:, 0]
         if self.conditioner.precise:
             return working.high[:, 0], to_public.precise_times(working).high[:, 0]
         return working.high[:, 0], to_public @ working.high[:, 0]
@@ -126,23 +141,27 @@ class _Attempt:
     @cached_property
     def root(self) -> Floats:
         conditioner, to_public = self.conditioner, self.rows.layout.to_public
-        inverse = with_response_row(self.inverse)
-        if not len(conditioner.weak) or conditioner.weak[0] == len(self.inverse):
-            return to_public @ inverse
-        # The map to the user's columns may cancel a weak column's large entries.
-        replaced = to_public.precise_times(conditioner.combinations).high
-        through = replaced @ inverse[conditioner.weak]
-        inverse[conditioner.weak] = 0
-        root: Floats = to_public @ inverse + through
+        matrix, weak = to_public.matrix[:, :-1], conditioner.weak[:-1]
+        # Once there are weak columns, the response is the last of them.
+        if not len(weak):
+            root: Floats = matrix @ self.inverse
+        else:
+            # The map to the user's columns may cancel a weak column's large entries.
+            replaced = to_public.precise_times(conditioner.combinations).high
+            strong = np.ones(len(replaced))
+            strong[weak] = 0
+            root = (matrix * strong) @ self.inverse
+            root[:, weak[0] :] += replaced[:, :-1] @ self.inverse[weak, weak[0] :]
+        if self.borrows:
+            drawn = np.flatnonzero(root[self.sweep.skipped].any(axis=0))
+            for columns in np.array_split(drawn, 1 + len(drawn) * len(root) // _BATCH_CELLS):
+                working = conditioner.to_working(with_response_row(self.inverse[:, columns]))
+                root[:, columns] = self.dependencies.left_out(to_public.precise_times(working))
         return root
 
     @cached_property
     def unit_errors(self) -> Floats:
         return row_norms(self.root)
-
-    @property
-    def is_small(self) -> bool:
-        return len(self.rows) * self.rows.layout.n_features <= _SMALL_CELLS
 
     @cached_property
     def resolution(self) -> float:
@@ -153,21 +172,19 @@ class _Attempt:
 
     @cached_property
     def ssr(self) -> float:
-        saturated = np.count_nonzero(self.sweep.kept) >= self.rows.nobs
+        saturated = self.spare_rows <= 0
         return 0.0 if saturated or self.projection[1] <= self.resolution**2 else self.projection[1]
 
     @cached_property
     def standard_errors(self) -> Floats:
-        spare_rows = max(self.rows.nobs - int(np.count_nonzero(self.sweep.kept)), 1)
-        errors: Floats = self.unit_errors * (self.ssr / spare_rows) ** 0.5
+        errors: Floats = self.unit_errors * (self.ssr / max(self.spare_rows, 1)) ** 0.5
         return errors
 
     @cached_property
     def errors(self) -> tuple[Floats, float]:
         """Estimates for each coefficient, and (relative) for the standard errors."""
-        conditioner, layout = self.conditioner, self.rows.layout
+        conditioner, layout, norms = self.conditioner, self.rows.layout, self.norms
         remainder, square = self.projection
-        norms = np.sqrt(np.abs(self.gram.diagonal()))
         growth = float(self.growth.max())
         summing = summation_error(len(self.rows), layout.ones > 0)
         fitted = float(np.linalg.norm((remainder * norms)[:-1]))
@@ -181,6 +198,11 @@ class _Attempt:
             blur = float((noise / norms)[:-1].max(where=self.sweep.kept, initial=0))
             shift += growth * (noise @ np.abs(remainder) + blur * square**0.5)
             relative += blur * growth + (noise[-1] / self.ssr**0.5 if self.ssr else 0)
+        if self.borrows and not conditioner.precise:
+            # The dependencies themselves are known to float64 only.
+            columns = self.dependencies.columns
+            borrowed = self.dependencies.shares(layout.to_public @ self.solution[0])
+            shift += EPS * (self.working_norms @ np.abs(self.null(columns).high)) @ np.abs(borrowed)
         errors = self.unit_errors * shift
         if not conditioner.precise:
             errors += EPS * (abs(layout.to_public.matrix) @ np.abs(self.solution[0]))
@@ -200,48 +222,42 @@ class _Attempt:
             allowed_relative = TOLERATED_ERROR / 5
         if not self.conditioner.precise:
             # Only double-double can confirm that nothing is left of the response.
-            vanished = not self.ssr and self.rows.nobs > self.sweep.kept.sum() and self.gram[-1, -1]
+            vanished = not self.ssr and self.spare_rows > 0 and self.norms[-1]
             return not vanished and relative <= allowed_relative and bool((errors <= allowed).all())
         return (relative <= allowed_relative and bool((errors <= allowed).all())) or self._stalled()
 
     def _stalled(self) -> bool:
         """Whether another pass in double-double would find nothing to remove."""
-        fitted = float(np.linalg.norm(self.gram[-1, :-1] @ self.inverse))
+        fitted = float(np.linalg.norm(self.response_products[:-1] @ self.inverse))
         return fitted <= max(self.resolution, 1e3 * EPS * self.ssr**0.5)
 
-    def refined(self) -> "_Attempt":
+    def refined(self) -> Conditioner:
+        """The columns to measure in the next pass."""
         weak = np.flatnonzero(self.growth > _WORTHWHILE_GROWTH)
-        remainders = np.zeros((len(self.gram), len(weak) + 1))
-        remainders[:-1, :-1] = self.sweep.remainders[:, weak]
+        remainders = np.zeros((len(self.norms), len(weak) + 1))
+        remainders[:-1, :-1] = self.sweep.remainders(weak)
         remainders[:, -1] = self.projection[0]
         precise = self.is_small or len(self.conditioner.weak) > 0
         conditioner = self.conditioner.refined(
-            np.append(weak, len(self.gram) - 1), remainders, precise
+            np.append(weak, len(self.norms) - 1), remainders, precise
         )
         if self.is_stale:
             conditioner = conditioner.without(self.dependent, self.null(self.dependent))
-        measure = _precise_products if self.is_small else _products
-        products = self.rows.reduce(partial(measure, conditioner=conditioner)).high
-        size = len(self.rows.gram)
-        gram = np.empty((products.shape[1],) * 2)
-        gram[:size, :size] = self.rows.gram
-        gram[size:], gram[:, size:] = products, products.T
-        return _Attempt(self.rows, conditioner, gram)
+        return conditioner
 
     def factorization(self) -> Factorization:
         layout, swept = self.rows.layout, self.sweep
         working, coef = self.solution
         if self.conditioner.precise:
             coef = np.where(np.abs(coef) > self.unit_errors * self.resolution, coef, 0.0)
-        dependent = np.flatnonzero(~swept.kept)
-        null = public_null = swept.remainders[:, dependent]
+        dependent, null = swept.skipped, swept.skipped_remainders
+        public_null = null
         root, floors = self.root, swept.floors[dependent]
         if len(dependent):
             null = self.null(dependent).high[:-1]
-            public_null = null_in_public(layout, null, dependent, floors, self.unit_errors)
-            coef = coef - public_null @ coef[dependent]
-            root = root - public_null @ root[dependent] if root[dependent].any() else root
-        unit_effects, effects = self._effects(np.array([layout.ones, layout.n_features - 1]))
+            public_null = self.dependencies.public_null(floors, root, swept.kept)
+        products = self.conditioner.coding.transposed_times(self.unit_and_response)
+        unit_effects, effects = products[:-1].T @ self.inverse
         return Factorization(
             layout=layout,
             conditioner=self.conditioner.restricted(np.append(swept.kept, True)),
@@ -261,18 +277,13 @@ class _Attempt:
             digits=self._digits(),
         )
 
-    def _effects(self, features: Indices) -> Floats:
-        products = self.conditioner.coding.transposed_times(self.feature_gram[:, features])
-        effects: Floats = products[:-1].T @ self.inverse
-        return effects
-
     def _digits(self) -> float:
         layout, kept = self.rows.layout, self.sweep.kept
         size = np.maximum(np.abs(self.solution[1]), self.standard_errors)
         if not self.ssr:
             # An exact fit has no standard errors to measure a zero coefficient by. Use the
             # size at which the coefficient would begin to matter to the response.
-            public = np.linalg.inv(layout.to_public.dense()[:, :-1])
+            public = upper_inverse(layout.to_public.dense()[:, :-1])
             norms = self.working_norms
             size = np.maximum(size, 1e-3 * norms[-1] / (norms[:-1] @ np.abs(public)))
         worst = (self.errors[0] / size).max(where=kept & (size > 0), initial=EPS)
@@ -281,6 +292,21 @@ class _Attempt:
             weight = self.rows.gram[layout.ones, layout.ones]
             worst = max(worst, self.resolution / (layout.spread * weight**0.5))
         return float(-np.log10(worst))
+
+
+def _is_small(rows: Rows) -> bool:
+    return len(rows) * rows.layout.n_features <= _SMALL_CELLS
+
+
+def _measured(rows: Rows, conditioner: Conditioner) -> Floats:
+    """The cross-products of the conditioner's features. One pass gives those of the new ones."""
+    measure = _precise_products if _is_small(rows) else _products
+    products = rows.reduce(partial(measure, conditioner=conditioner)).high
+    size = len(rows.gram)
+    gram = np.empty((products.shape[1],) * 2)
+    gram[:size, :size] = rows.gram
+    gram[size:], gram[:, size:] = products, products.T
+    return gram
 
 
 def _products(part: Part, conditioner: Conditioner) -> Twofold:

@@ -9,6 +9,8 @@ import numpy as np
 from linform.arrays import Floats
 
 _BASE_SIZE = 48
+#: Work on a large triangle goes by bands of this width, which skips its zeros.
+BAND = 256
 
 
 def upper_inverse(r: Floats) -> Floats:
@@ -16,6 +18,19 @@ def upper_inverse(r: Floats) -> Floats:
     inverse = np.zeros(r.shape)
     _invert(r, inverse)
     return inverse
+
+
+def multiply_from_left(upper: Floats, matrix: Floats) -> None:
+    """Overwrite ``matrix`` with ``upper @ matrix``."""
+    for start in range(0, len(upper), BAND):
+        matrix[start : start + BAND] = upper[start : start + BAND, start:] @ matrix[start:]
+
+
+def multiply_from_right(matrix: Floats, upper: Floats) -> None:
+    """Overwrite ``matrix`` with ``matrix @ upper``."""
+    for start in reversed(range(0, len(upper), BAND)):
+        stop = start + BAND
+        matrix[:, start:stop] = matrix[:, :stop] @ upper[:stop, start:stop]
 
 
 def _invert(r: Floats, out: Floats) -> None:
@@ -26,4 +41,6 @@ def _invert(r: Floats, out: Floats) -> None:
     top, bottom = slice(len(r) // 2), slice(len(r) // 2, None)
     _invert(r[top, top], out[top, top])
     _invert(r[bottom, bottom], out[bottom, bottom])
-    out[top, bottom] = -(out[top, top] @ r[top, bottom]) @ out[bottom, bottom]
+    corner = np.negative(r[top, bottom], out=out[top, bottom])
+    multiply_from_left(out[top, top], corner)
+    multiply_from_right(corner, out[bottom, bottom])

@@ -52,7 +52,7 @@ def polished(problem: Problem, solution: Solution) -> Solution:
     The standard errors are then as small as the last bits of the fitted values. An answer that
     is right but for those takes them from the factorisation, which has them in double-double.
     """
-    if problem.is_wide:
+    if problem.is_wide or not solution.converged:
         return solution
     assert solution.working is not None
     factorization, noise = problem.factorization, Noise.of(problem)
@@ -84,7 +84,7 @@ class _Bound:
         self.aim = tol * min(for_digits, for_inference) / self.size
 
     def error(self, point: Point) -> float:
-        if point.excess is not None:
+        if point.excess is not None and not len(self.factorization.dependent):
             return float(point.excess**0.5 / self.size)
         return self.factorization.distance(point.working) / self.size
 

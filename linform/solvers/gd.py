@@ -10,7 +10,7 @@ import numpy as np
 from linform.errors import LinformError
 from linform.progress import track
 from linform.solvers.conjugate import conjugate_steps
-from linform.solvers.convergence import DEFAULT_TOL, Gauge, direct_remedy
+from linform.solvers.convergence import DEFAULT_TOL, Gauge, direct_remedy, polished
 from linform.solvers.problem import Problem
 from linform.solvers.scaling import SCALINGS
 from linform.solvers.settings import check_count, check_number
@@ -90,7 +90,9 @@ class GradientDescent:
                 steps, remedy = textbook_steps(problem, first, rate, self.scaling, endless)
             last, cut_by = self._follow(first, steps, gauge, trace, problem.total_weight)
             notes = gauge.verdict(last, "Gradient descent", trace.n_iter, cut_by, remedy)
-            return trace.solution(last.working, notes)
+            solution = trace.solution(last.working, notes)
+            # The textbook rule's answer is its last iterate, whatever rounding that holds.
+            return polished(problem, solution) if self.learning_rate is None else solution
 
     def _follow(
         self, point: Point, steps: Iterator[Point], gauge: Gauge, trace: Trace, weight: float

@@ -9,7 +9,7 @@ import numpy as np
 
 from linform.arrays import Floats
 from linform.progress import track
-from linform.solvers.convergence import DEFAULT_TOL, Gauge, direct_remedy
+from linform.solvers.convergence import DEFAULT_TOL, Gauge, direct_remedy, polished
 from linform.solvers.problem import Problem
 from linform.solvers.settings import check_count, check_number
 from linform.solvers.solution import Solution
@@ -80,7 +80,8 @@ class LSMR:
                 basis = problem.factorization.working_inverse
         cut_by = "max_iter" if trace.n_iter == self.max_iter else None
         notes = gauge.verdict(point, "LSMR", trace.n_iter, cut_by, direct_remedy(problem))
-        return replace(trace.solution(point.working, notes), path=None, path_steps=None)
+        solution = polished(problem, trace.solution(point.working, notes))
+        return replace(solution, path=None, path_steps=None)
 
 
 class _Watched:

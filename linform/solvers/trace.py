@@ -4,7 +4,6 @@ import numpy as np
 
 from linform.arrays import Floats
 from linform.errors import LinformWarning
-from linform.solvers.convergence import polished
 from linform.solvers.problem import Problem
 from linform.solvers.solution import Solution
 
@@ -40,7 +39,7 @@ class Trace:
         if self._path:
             kept = self._path | {self.n_iter: working}
             path, steps = basis.to_user(np.array(list(kept.values()))), np.array(list(kept))
-        solution = Solution(
+        return Solution(
             basis.to_user(working),
             working=working,
             converged=not notes,
@@ -50,4 +49,3 @@ class Trace:
             path_steps=steps,
             notes=notes,
         )
-        return polished(self._problem, solution)

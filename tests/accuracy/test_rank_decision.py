@@ -75,3 +75,65 @@ def test_columns_that_depend_on_two_near_copies(method, copies):
     np.testing.assert_allclose(fit.fittedvalues[:50], fitted, rtol=1e-6)
     np.testing.assert_allclose(model.exog[:50] @ fit.params.fillna(0), fitted, rtol=1e-6)
     assert fit.bse["x"] == pytest.approx(exact.bse[-1], rel=1e-9)
+
+
+def visits(seed, rows=40):
+    """Whole numbers, in which ``end = start + h`` exactly."""
+    rng = np.random.default_rng(seed)
+    g, h = np.arange(rows) % 4, np.arange(rows) % 3
+    start, year = rng.integers([[1.7e9], [2000]], [[1.8e9], [2004]], (2, rows))
+    data = pd.DataFrame({"g": g, "h": h, "start": start, "end": start + h, "year": year})
+    return data.assign(y=rng.normal(size=rows))
+
+
+@pytest.mark.parametrize("copies", [1, 300])
+def test_a_small_term_of_a_dependency_survives_beside_near_copies(copies):
+    data = visits(0)
+    data["near"] = (data.h == 1) + 2.0**-24 * data.g
+    model = lf.ols("y ~ C(h) + near + start + end", pd.concat([data] * copies))
+    fit = quietly(model, "pinv")
+    assert fit.aliased == {"end": {"C(h)[T.1]": 1, "C(h)[T.2]": 2, "start": 1}}
+    kept = (np.ones(40), 1 * (data.h == 1), 1 * (data.h == 2), data.near, data.start)
+    basic = np.append(ExactFit.of([*map(fractions, kept)], data.y).coef, 0)
+    null = fractions([0, -1, -2, 0, -1, 1])
+    shortest = basic - null * (null @ basic) / (null @ null)
+    np.testing.assert_allclose(fit.params, shortest.astype(float), rtol=1e-9)
+
+
+def test_rounding_adds_no_term_to_a_dependency_beside_near_copies():
+    data = visits(1).assign(days=lambda data: data.start / 86400)
+    fit = quietly(lf.ols("y ~ start + end + days", data), "qr")
+    assert fit.aliased == {"days": {"start": pytest.approx(1 / 86400, rel=1e-12)}}
+
+
+@pytest.mark.parametrize("copies", [1, 300])
+def test_centring_on_a_dependent_column_costs_no_digits(copies):
+    data = visits(2)
+    data = data.assign(again=data.year, square=data.year**2)
+    data["y"] = (data.year - 2000) ** 3 + 1e-7 * data.y
+    formula = "y ~ again + square + C(g):year + I(year**3)"
+    fit = quietly(lf.ols(formula, pd.concat([data] * copies)), "qr")
+    slopes = [data.year * (data.g == level) for level in range(3)]
+    kept = (np.ones(40), data.year, data.square, *slopes, data.year**3)
+    exact = ExactFit.of([*map(fractions, kept)], data.y, copies=copies)
+    coef = exact.coef.astype(float)
+    assert (abs(fit.params.dropna() - coef) <= 1e-9 * np.maximum(abs(coef), exact.bse)).all()
+    np.testing.assert_allclose(fit.bse.dropna(), exact.bse, rtol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["gd", "lsmr"])
+def test_rounding_along_the_null_space_does_not_pass_for_convergence(method):
+    finished = 0
+    for seed in range(16):
+        data = visits(seed)
+        data = data.assign(y=data.year + 10.0 ** -(seed % 8) * data.y + data.h / 100)
+        try:
+            fit = quietly(lf.ols("y ~ g + year + start + end + h", data), method)
+        except lf.ConvergenceError:
+            continue
+        finished += 1
+        kept = (np.ones(40), data.g, data.year, data.start, data.end)
+        exact = ExactFit.of([*map(fractions, kept)], data.y)
+        coef = exact.coef.astype(float)
+        assert (abs(fit.params[:3] - coef[:3]) <= 1e-6 * np.maximum(abs(coef), exact.bse)[:3]).all()
+    assert finished

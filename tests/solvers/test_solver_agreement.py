@@ -38,6 +38,8 @@ def test_coefficients_agree_at_full_rank(seed, formula, rows, weighted):
         fit = model.fit(method)
         assert_allclose(fit.params, expected, rtol=1e-6, err_msg=str(method))
         assert fit.solution.converged
+        # Only these two may hand back the factorisation's answer.
+        assert fit.solution.exact == (method in ("qr", "pinv"))
         if isinstance(method, str):
             assert_allclose(fit.bse, reference.bse, rtol=1e-9)
     assert reference.e_in <= model.fit("sgd").e_in <= 1.001 * reference.e_in
@@ -134,7 +136,7 @@ def test_partitions_change_nothing(method, tmp_path):
     assert_allclose(split.params, whole.params, rtol=1e-6)
 
 
-@pytest.mark.parametrize("method", ["normal", "gd", "lsmr", lf.GradientDescent(0.5)], ids=str)
+@pytest.mark.parametrize("method", ["normal", "gd", "lsmr"])
 @pytest.mark.parametrize("noise", [0, 1e-14, 1e-11, 1e-8])
 def test_a_near_perfect_fit_keeps_its_inference(method, noise):
     rng = np.random.default_rng(0)
@@ -144,6 +146,16 @@ def test_a_near_perfect_fit_keeps_its_inference(method, noise):
     exact = ExactFit.of([fractions(values) for values in (np.ones(60), x, z)], y)
     assert_allclose(fit.bse, exact.bse, rtol=1e-6)
     assert abs(fit.params["z"] - exact.coef[2]) <= 0.01 * exact.bse[2]
+
+
+@pytest.mark.parametrize("limits", [{}, {"max_iter": 300, "tol": 0}], ids=str)
+def test_the_textbook_rule_ends_on_its_own_iterate_in_a_perfect_fit(limits):
+    x, z = np.random.default_rng(0).integers(0, 50, (2, 60))
+    model = lf.ols("y ~ x + z", {"x": x, "z": z, "y": 3 + 2 * x})
+    fit = model.fit(lf.GradientDescent(0.5, **limits))
+    assert not fit.solution.exact
+    assert fit.params.tolist() == fit.solution.path[-1].tolist()
+    assert_allclose(fit.params, [3, 2, 0], atol=1e-10)
 
 
 @pytest.mark.parametrize("method", ["gd", "lsmr"])

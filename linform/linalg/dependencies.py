@@ -1,0 +1,82 @@
+"""The dependencies among the user's columns: how to state them, and how to leave them out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from linform.arrays import Floats, Indices, Mask
+from linform.linalg.triangular import upper_inverse
+from linform.linalg.twofold import Twofold, balanced_product
+
+
+@dataclass(frozen=True, eq=False)
+class Dependencies:
+    """``null`` has a vanishing combination of the user's columns for each of ``columns``."""
+
+    columns: Indices
+    null: Twofold
+
+    @cached_property
+    def _change(self) -> Floats:
+        """Gives the combinations that hold one dependent column each."""
+        return upper_inverse(self.null.high[self.columns])
+
+    def shares(self, coef: Floats) -> Floats:
+        """How much of each combination it takes to match ``coef`` on the dependent columns."""
+        shares: Floats = self._change @ coef[self.columns]
+        return shares
+
+    def left_out(self, coef: Twofold) -> Floats:
+        """Sets of coefficients with the same fitted values, but zero on the dependent columns.
+
+        Centring a later column may have drawn on a dependent one, by far more than the size of
+        the coefficients that remain. So the digits that cancel are carried in double-double.
+        """
+        for _ in range(2):
+            coef = coef + balanced_product(self.null, Twofold.of(-self.shares(coef.high)))
+        coef.high[self.columns] = 0
+        return coef.high
+
+    def public_null(self, floors: Floats, root: Floats, kept: Mask) -> Floats:
+        """``Factorization.public_null``. Each of ``null`` vanishes to its norm in ``floors``."""
+        own = self.null.high[self.columns]
+        diagonal, null = own.diagonal(), self.null.high
+        if np.count_nonzero(own) > len(own):
+            others = Twofold(null.copy(), self.null.low.copy())
+            others[self.columns, np.arange(len(own))] = Twofold.of(np.zeros(len(own)))
+            null, floors = self.left_out(others), floors @ np.abs(self._change * diagonal)
+        null = null / diagonal
+        null[self.columns] = np.eye(len(own))
+        null[kept] = _pruned(null[kept], floors / np.abs(diagonal), root[np.ix_(kept, kept)])
+        return null
+
+
+def _pruned(terms: Floats, floors: Floats, root: Floats) -> Floats:
+    """Drop the terms that rounding could have produced, as long as each sum still vanishes.
+
+    Among nearly dependent columns, rounding could have produced any one term, but not all.
+    """
+    # The least by which a sum changes when one term goes and the others make up for it.
+    shares = np.abs(terms) / np.sqrt(np.einsum("ij,ij->i", root, root))[:, None]
+    pruned = np.where(shares > floors, terms, 0.0)
+    if (pruned == terms).all():
+        return pruned
+    r = upper_inverse(root)
+    for number in np.flatnonzero(np.linalg.norm(r @ (terms - pruned), axis=0) > floors):
+        pruned[:, number] = _refitted(terms[:, number], shares[:, number], floors[number], r)
+    return pruned
+
+
+def _refitted(terms: Floats, shares: Floats, floor: float, r: Floats) -> Floats:
+    """One sum on fewer columns: the weightiest, and as many more as it takes."""
+    stays = shares > floor
+    while shares[~stays].any():
+        lost = r @ np.where(stays, 0.0, terms)
+        q, triangle = np.linalg.qr(r[:, stays])
+        if np.linalg.norm(lost - q @ (lost @ q)) <= floor and triangle.diagonal().all():
+            refitted = np.where(stays, terms, 0.0)
+            refitted[stays] += upper_inverse(triangle) @ (lost @ q)
+            return refitted
+        stays = shares >= shares[~stays].max() / 4
+    return terms
