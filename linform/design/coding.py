@@ -17,8 +17,8 @@ from linform.errors import FormulaError
 
 Codes: TypeAlias = tuple[str, ...]
 
-# patsy takes some 3**k steps to code a term of k factors. This many take about a second.
-_LONGEST_SEARCH = 500_000
+# patsy takes some 6**k + 700 * 2**k steps to code a term of k factors. This many take a second.
+_LONGEST_SEARCH = 80_000_000
 
 
 class Subterm(NamedTuple):
@@ -116,7 +116,7 @@ def _coded_terms(
         bucket.sort(key=len)
         factors = tuple(tuple(c for c in codes if c not in numeric) for codes in bucket)
         asked = _count_irregular(factors)
-        searched += sum(3 ** len(codes) for codes in factors[:asked])
+        searched += sum(6 ** len(codes) + 700 * 2 ** len(codes) for codes in factors[:asked])
         if searched > _LONGEST_SEARCH:
             raise FormulaError(
                 f"{':'.join(bucket[asked - 1])} is one of too many interactions of factors that "

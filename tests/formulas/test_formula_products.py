@@ -36,7 +36,7 @@ def test_a_product_of_booleans_still_counts_and_keeps_its_gaps():
         (chain(":", 60), "more than 50 variables"),
         (chain("*", 13) + "/p1" * 500, "20,000 terms"),
         ("+".join(["p1"] * 100_000), "20,000 terms"),
-        ("+".join(chain(":", 10, start) for start in range(50)), "lack their lower terms"),
+        ("+".join(chain(":", 10, start) for start in range(2)), "lack their lower terms"),
     ],
     ids=["nested", "crossed", "repeated", "long", "without margins"],
 )
