@@ -37,3 +37,25 @@ def test_a_fit_whose_only_noise_is_rounding_keeps_the_promise_without_a_warning(
     columns = [fractions(values) for values in (np.ones(50), data["x"], data["year"])]
     exact = ExactFit.of(columns, data["y"], copies=copies)
     assert abs(fit.params["year"] - exact.coef[2]) <= 1e-9 * exact.bse[2]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rounding_that_repeated_rows_share_does_not_add_up(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=20)
+    z = x + 1e-5 * rng.normal(size=20)
+    columns, noise = np.column_stack([np.ones(20), x, z]), rng.normal(size=20)
+    # With coefficients of nearly zero, the promise is in standard errors, which shrink with N.
+    y = noise - columns @ np.linalg.lstsq(columns, noise, rcond=None)[0]
+    copies = 50_000
+    data = {name: np.tile(values, copies) for name, values in {"x": x, "z": z, "y": y}.items()}
+    exact = ExactFit.of(list(map(fractions, columns.T)), y, copies=copies)
+    errors = lf.ols("y ~ x + z", data).fit().params - exact.coef.astype(float)
+    assert (abs(errors) <= 1e-9 * exact.bse).all()
+
+
+def test_a_multiple_of_a_power_is_mapped_back_without_rounding():
+    year = np.arange(1960.0, 2021)
+    data = {"year": year, "y": 7 + 2 * year + 5 * year**2 + year**3}
+    fit = lf.ols("y ~ I(13 * year) + I(11 * year**2) + I(year**3)", data).fit()
+    np.testing.assert_allclose(fit.params, [7, 2 / 13, 5 / 11, 1], rtol=1e-14)
