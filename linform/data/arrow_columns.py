@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from linform.data.columns import Values
+from linform.data.columns import Values, as_calendar_days
 from linform.extras import require
 
 pa = require("pyarrow", "parquet")
@@ -43,7 +43,8 @@ def from_arrow(column: Any, index: pd.Index, name: Hashable) -> Values:
         return column.to_numpy()
     mapper = None if isinstance(kind, pa.BaseExtensionType) else _PANDAS_TYPES.get
     series = column.to_pandas(date_as_object=False, types_mapper=mapper)
-    return pd.Series(series.array, index, dtype=series.dtype, name=name, copy=False)
+    values = pd.Series(series.array, index, dtype=series.dtype, name=name, copy=False)
+    return as_calendar_days(values) if types.is_date(kind) else values
 
 
 def with_sorted_levels(values: Any) -> pd.Series:

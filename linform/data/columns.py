@@ -8,6 +8,7 @@ import datetime
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import partial
+from math import isnan
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -58,9 +59,7 @@ def normalize(series: pd.Series) -> Values:
         from linform.data.arrow_columns import from_arrow
 
         column = from_arrow(series.array.__arrow_array__(), series.index, series.name)
-        if isinstance(column, np.ndarray):
-            return column
-        return as_calendar_days(column) if dtype.type is datetime.date else normalize(column)
+        return column if isinstance(column, np.ndarray) else normalize(column)
     if dtype.kind == "f":
         return series.to_numpy(dtype.numpy_dtype, na_value=np.nan)
     if dtype.kind in "iub" and not series.hasnans:
@@ -184,18 +183,17 @@ def missing_mask(values: Values) -> Mask | None:
     mask: Any
     if isinstance(values, pd.Series):
         mask = np.asarray(values.array.isna())
-    elif values.dtype.kind != "f" or not _has_nan(values):
+    elif values.dtype.kind != "f" or _is_plainly_whole(values):
         return None
     else:
         mask = np.isnan(values) if values.ndim == 1 else np.isnan(values).any(axis=1)
     return mask if mask.any() else None
 
 
-def _has_nan(values: Floats) -> bool:
+def _is_plainly_whole(values: Floats) -> bool:
     # A sum of squares is the quickest full read, and only NaN makes it NaN. Unlike dot, vdot
     # does not warn of overflow, but it would copy values that are not adjacent.
-    total = np.vdot(values, values) if values.flags.c_contiguous else values.max(initial=0)
-    return bool(total != total)
+    return values.flags.c_contiguous and not isnan(np.vdot(values, values))
 
 
 def encode(values: Values) -> tuple[Indices, list[Any]]:

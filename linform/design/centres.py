@@ -25,9 +25,10 @@ class Centre(NamedTuple):
 def choose_centres(found: Atoms, reading: Reading, rows: Indices | None) -> tuple[Centre, ...]:
     """From a few of these rows (None for all). Any centre is right; a near one saves passes."""
     sample = _sample(found.atoms, reading, rows)
-    ordered = np.sort(np.where(np.isfinite(sample), sample, 0.0), axis=1)
-    size = ordered.shape[1]
-    picked = ordered[:, [size // 16, size // 2, ~(size // 16)]].tolist()
+    sample[~np.isfinite(sample)] = 0
+    sample.sort()
+    size = sample.shape[1]
+    picked = sample.take((size // 16, size // 2, ~(size // 16)), axis=1).tolist()
     return tuple(map(_centre, picked, found.degrees))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -10,11 +10,11 @@ import patsy
 
 from linform import limits
 from linform.data.columns import Values, kind_of
-from linform.data.postponed import Postponed, postponed
+from linform.data.postponed import Postponed
 from linform.data.table import Table
 from linform.design.basis import Basis
 from linform.design.centres import Centre
-from linform.design.coding import Codes, Term, column_names, widest
+from linform.design.coding import Codes, Term
 from linform.design.contrasts import make_contrast
 from linform.design.monomials import Atoms
 from linform.design.parts import TablePart
@@ -22,7 +22,7 @@ from linform.design.reading import Reading
 from linform.design.structure import Structure
 from linform.design.variables import Variable
 from linform.errors import DataError, FormulaError
-from linform.expressions.nodes import Node, columns_of
+from linform.expressions.nodes import Node
 from linform.expressions.scope import States
 from linform.linalg.rows import Layout
 
@@ -59,7 +59,7 @@ class Design:
     centres: tuple[Centre, ...] | None
     times: Mapping[str, str]
 
-    @cached_property
+    @property
     def terms(self) -> tuple[Term, ...]:
         """In the order of their columns."""
         return self._structure.terms
@@ -68,14 +68,14 @@ class Design:
     def n_columns(self) -> int:
         return int(self.terms[-1].span.stop)
 
-    @cached_property
+    @property
     def names(self) -> list[str] | Postponed[str]:
-        return postponed(self.n_columns, partial(column_names, self.terms, self.variables))
+        return self._structure.names
 
-    @cached_property
+    @property
     def columns(self) -> list[str]:
         """The columns of the data that the right side reads."""
-        return columns_of(*(variable.node for variable in self.variables.values()))
+        return self._structure.columns
 
     @property
     def intercept(self) -> bool:
@@ -84,9 +84,9 @@ class Design:
 
     @property
     def widest(self) -> str:
-        return widest(self.terms, self.variables)
+        return self._structure.widest
 
-    @cached_property
+    @property
     def layout(self) -> Layout:
         return self.basis.layout
 
@@ -134,8 +134,7 @@ class Design:
 
     def _check_times(self, table: Table) -> None:
         """Days and plain numbers must not stand in for each other."""
-        found = times_in(table, self.columns) | times_in(table, self.times)
-        for name in found.keys() | (self.times.keys() & table.columns.keys()):
+        for name in times_in(table, self.columns).keys() | (self.times.keys() & table.columns):
             values, fitted = table.values(name), self.times.get(name, "number")
             if (kind := _cell_kind(values)) != fitted and not pd.isna(values).all():
                 raise DataError(
@@ -149,7 +148,7 @@ class Design:
         variables = dict(self.variables)
         for code, given in contrasts.items():
             contrast = make_contrast(code, variables[code].levels or (), given, self.n_columns)
-            variables[code] = replace(variables[code], contrast=contrast)
+            variables[code] = variables[code]._replace(contrast=contrast)
         return replace(self, variables=variables)
 
     def sum_coded(self) -> "Design":
@@ -159,8 +158,13 @@ class Design:
 
 def times_in(table: Table, names: Iterable[str]) -> dict[str, str]:
     """Those of these columns that the table holds as dates or durations."""
-    kinds = ((name, _cell_kind(table.values(name))) for name in names if name in table.columns)
-    return {name: kind for name, kind in kinds if kind in ("date", "duration")}
+    return {
+        name: kind
+        for name in names
+        if name in table.columns
+        and isinstance(values := table.values(name), pd.Series)
+        and (kind := _cell_kind(values)) in ("date", "duration")
+    }
 
 
 def _cell_kind(values: Values) -> str:

@@ -3,15 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from linform import limits
-from linform.data.columns import CALENDAR_DAYS, kind_of, labels
+from linform.data.columns import CALENDAR_DAYS, Values, kind_of, labels
 from linform.data.diagnosis import (
     MOST_READ,
     intended_kind,
@@ -29,9 +28,10 @@ from linform.expressions.compiler import Factor
 from linform.expressions.deferred import Deferred
 from linform.expressions.nodes import Column, columns_of
 
+_NO_SUSPECTS: Counter[Any] = Counter()
 
-@dataclass(frozen=True)
-class Sighting:
+
+class Sighting(NamedTuple):
     """One expression in some complete rows.
 
     Attributes
@@ -50,7 +50,7 @@ class Sighting:
     width: int = 1
     single: bool = False
     levels: Sequence[Any] = ()
-    suspects: Counter[Any] = field(default_factory=Counter)
+    suspects: Counter[Any] = _NO_SUSPECTS
     order: Sequence[Any] | None = None
     dropped: Sequence[Any] = ()
 
@@ -60,8 +60,7 @@ class Sighting:
                 f"{code} is a {self.kind} in some partitions and a {other.kind} in others. "
                 "Give it one type throughout."
             )
-        return replace(
-            self,
+        return self._replace(
             single=self.single or other.single,
             levels=list(dict.fromkeys((*self.levels, *other.levels))),
             suspects=self.suspects + other.suspects,
@@ -86,9 +85,7 @@ def sight(factor: Factor, reading: Reading) -> Sighting:
         raise FormulaError(
             f"{factor.code} is a single value, not one for each row. A term must use a column."
         )
-    kind, first = kind_of(value), 0 if reading.complete is None else reading.complete[0]
-    with np.errstate(all="ignore"):
-        width = 1 if isinstance(value, pd.Series) else value[first : first + 1].size
+    kind, width = kind_of(value), _width(value, reading)
     if not (factor.forced or kind in ("boolean", "label")):
         return Sighting(kind, width, value.dtype == np.float32)
     if width > 1:
@@ -125,6 +122,14 @@ def _looks_unconverted(text: Any) -> bool:
         return False
     cells = text.dropna()
     return bool(intended_kind(Counter(map(str, cells.iloc[:: len(cells) // MOST_READ + 1]))))
+
+
+def _width(value: Deferred | Values, reading: Reading) -> int:
+    if not isinstance(value, Deferred):
+        return int(value.size // len(value))
+    first = 0 if reading.complete is None else reading.complete[0]
+    with np.errstate(all="ignore"):
+        return value[first : first + 1].size
 
 
 def response_variable(factor: Factor, reading: Reading) -> Variable:

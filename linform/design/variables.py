@@ -1,15 +1,13 @@
 """What one expression of a formula turned out to be, once it had met the data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from linform.design.contrasts import Contrast
 from linform.expressions.nodes import Node
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(NamedTuple):
     """A factor if it has a ``contrast``, and otherwise ``width`` columns of numbers.
 
     Attributes

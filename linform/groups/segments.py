@@ -1,4 +1,4 @@
-"""Sums for many groups in one pass. Rows are drawn in group order, so each group is a segment."""
+"""Sums for many groups in one pass, mostly over *segments*: runs of rows that share a group."""
 
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -8,7 +8,7 @@ import numpy as np
 
 from linform.arrays import Floats, Indices
 from linform.design.parts import TablePart
-from linform.linalg.blocks import Block, Panel
+from linform.linalg.blocks import Block, Panel, add_by_code
 from linform.linalg.conditioner import Conditioner
 
 #: Gives each usable row of a part its group's number, or -1 for none.
@@ -21,6 +21,9 @@ BATCH_CELLS = 2**23
 _WINDOW_ROWS, _WINDOW_ROWS_PER_GROUP = 32_768, 1024
 # About as many products as can be summed in the time that it takes to set up one BLAS call.
 _PRODUCTS_PER_CALL = 10_000
+# With this many groups the windows outgrow the cache, yet a block has more rows than groups.
+# Up to this many features, it is then quicker to sum each product by code, with no sorting.
+_MANY_GROUPS, _FEW_FEATURES = range(256, 10_000), 12
 
 
 @dataclass(frozen=True)
@@ -58,19 +61,13 @@ def batches(codes: Indices, n_features: int) -> list[Indices]:
 
 def group_grams(part: TablePart, coder: Coder, count: int, conditioner: Conditioner) -> Floats:
     """Each group's weighted cross-products of the conditioner's features."""
-    size = conditioner.coding.shape[0]
-    total = np.zeros((count, size, size))
+    size, codes = conditioner.coding.shape[0], coder(part)
     # What is not finite shows in the sums, so the blocks need no check.
     part = copy(part)
     part.trusted = True
+    by_code = count in _MANY_GROUPS and size <= _FEW_FEATURES and not _are_runs(codes, count)
     with np.errstate(all="ignore"):
-        for block, codes, starts in _sorted_blocks(part, coder(part), count, conditioner):
-            products = (len(block) / len(codes) + 20) * size**2 / 2
-            if products <= _PRODUCTS_PER_CALL * (1 + 4 * len(block.panels)):
-                total[codes] += _short_grams(block.expanded(), starts)
-                continue
-            for code, segment in _cut(block, codes, starts):
-                segment.add_gram(total[code], segment.weights)
+        total = (_grams_by_code if by_code else _grams_by_segment)(part, codes, count, conditioner)
     return np.where(np.tri(size, dtype=bool), total, total.swapaxes(1, 2))
 
 
@@ -95,6 +92,33 @@ def segments(
         yield from _cut(block, codes, starts)
 
 
+def _grams_by_segment(
+    part: TablePart, codes: Indices, count: int, conditioner: Conditioner
+) -> Floats:
+    size = conditioner.coding.shape[0]
+    total = np.zeros((count, size, size))
+    for block, own, starts in _sorted_blocks(part, codes, count, conditioner):
+        products = (len(block) / len(own) + 20) * size**2 / 2
+        if products <= _PRODUCTS_PER_CALL * (1 + 4 * len(block.panels)):
+            total[own] += _short_grams(block.expanded(), starts)
+            continue
+        for code, segment in _cut(block, own, starts):
+            segment.add_gram(total[code], segment.weights)
+    return total
+
+
+def _grams_by_code(part: TablePart, codes: Indices, count: int, conditioner: Conditioner) -> Floats:
+    size = conditioner.coding.shape[0]
+    # Place 0 takes the rows that have no group.
+    sums = np.zeros((size, size, count + 1))
+    for block in conditioner.blocks(part):
+        places, dense = np.add(codes[block.rows], 1, dtype=np.intp), block.expanded().dense
+        for first, weighted in enumerate(block.weigh(dense)):
+            for second in range(first + 1):
+                add_by_code(sums[first, second], places, weighted * dense[second])
+    return sums[..., 1:].transpose(2, 0, 1)
+
+
 def _sorted_blocks(
     part: TablePart, codes: Indices, count: int, conditioner: Conditioner
 ) -> Iterator[tuple[Block, Indices, Indices]]:
@@ -108,15 +132,19 @@ def _sorted_blocks(
             yield block, own[starts], starts
 
 
-def _orders(codes: Indices, count: int) -> Iterator[Indices | None]:
-    if not len(codes):
-        return
+def _are_runs(codes: Indices, count: int) -> bool:
+    """Whether every row has a group, and each group's rows stand together."""
     changes = codes[1:] != codes[:-1]
-    if np.count_nonzero(changes) < count:
-        runs = np.append(codes[:-1][changes], codes[-1])
-        if runs.min() >= 0 and len(np.unique(runs)) == len(runs):
-            yield None
-            return
+    if not len(codes) or np.count_nonzero(changes) >= count:
+        return False
+    runs = np.append(codes[:-1][changes], codes[-1])
+    return bool(runs.min() >= 0 and len(np.unique(runs)) == len(runs))
+
+
+def _orders(codes: Indices, count: int) -> Iterator[Indices | None]:
+    if _are_runs(codes, count):
+        yield None
+        return
     window = max(_WINDOW_ROWS, _WINDOW_ROWS_PER_GROUP * count)
     for start in range(0, len(codes), window):
         own = codes[start : start + window]

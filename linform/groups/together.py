@@ -111,7 +111,7 @@ def _judged(
 
     On a second pass, ``bases`` gives the stack's columns as combinations of the working ones.
     """
-    summing = summation_error(nobs, coded=layout.ones > 0)
+    summing = summation_error(nobs, coded=True)
     shift = summing * stack.growth * stack.bulk
     relative = summing * np.maximum(stack.growth**2, stack.bulk**2 / stack.ssr)
     inverse, remainder = stack.inverse, stack.remainder

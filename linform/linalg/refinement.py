@@ -7,6 +7,7 @@ is not enough, in double-double.
 """
 
 from functools import cached_property, partial
+from math import hypot, log10
 
 import numpy as np
 
@@ -69,14 +70,15 @@ class _Attempt:
         # Of the cross-products only a few vectors are kept, since p may be in the thousands.
         layout = rows.layout
         gram = _measured(rows, conditioner) if len(conditioner.weak) else rows.gram
-        self.unit_and_response = gram[:, [layout.ones, layout.n_features - 1]]
+        self.unit_and_response = gram.take((layout.ones, layout.n_features - 1), axis=1)
         gram = conditioner.coding.pull_back(gram)
         self.response_products: Floats = gram[-1].copy()
         self.norms: Floats = np.sqrt(np.abs(gram.diagonal()))
         self.working_norms = self.norms if working_norms is None else working_norms
         rounding = layout.rounding(rows.gram.diagonal())
         self.sweep = sweep(gram[:-1, :-1], conditioner.bulk(rounding)[:-1])
-        self.inverse = self.sweep.inverse
+        self.inverse, self.growth = self.sweep.inverse, self._growth()
+        self.most_growth = float(self.growth.max())
         self.spare_rows = rows.nobs - len(self.inverse) + len(self.sweep.skipped)
         #: Whether the centring of some column, or of the response, draws on one that is left out.
         self.borrows = len(self.sweep.skipped) > 0 and self._borrows()
@@ -85,8 +87,7 @@ class _Attempt:
         to_public = self.rows.layout.to_public
         return not self.sweep.kept[to_public.rows[to_public.rows != to_public.columns]].all()
 
-    @cached_property
-    def growth(self) -> Floats:
+    def _growth(self) -> Floats:
         """Per column; zero for one that is dependent beyond doubt."""
         swept = self.sweep
         growth: Floats = swept.bulk / swept.pivots
@@ -163,7 +164,7 @@ class _Attempt:
     def unit_errors(self) -> Floats:
         return row_norms(self.root)
 
-    @cached_property
+    @property
     def resolution(self) -> float:
         """The smallest residual norm that can be told from zero."""
         if not self.conditioner.precise:
@@ -185,10 +186,11 @@ class _Attempt:
         """Estimates for each coefficient, and (relative) for the standard errors."""
         conditioner, layout, norms = self.conditioner, self.rows.layout, self.norms
         remainder, square = self.projection
-        growth = float(self.growth.max())
+        growth = self.most_growth
         summing = summation_error(len(self.rows), layout.ones > 0)
-        fitted = float(np.linalg.norm((remainder * norms)[:-1]))
-        response = float(np.hypot(fitted, norms[-1]))
+        *terms, own = (remainder * norms).tolist()
+        fitted = hypot(*terms)
+        response = hypot(fitted, own)
         # Small problems sum the response's products in double-double.
         shift = summing * growth * (fitted if conditioner.precise and self.is_small else response)
         relative = summing * max(growth**2, response**2 / self.ssr if self.ssr else 0)
@@ -205,12 +207,12 @@ class _Attempt:
             shift += EPS * (self.working_norms @ np.abs(self.null(columns).high)) @ np.abs(borrowed)
         errors = self.unit_errors * shift
         if not conditioner.precise:
-            errors += EPS * (abs(layout.to_public.matrix) @ np.abs(self.solution[0]))
+            errors += EPS * (layout.to_public.magnitudes @ np.abs(self.solution[0]))
         return errors, float(relative)
 
     def is_good_enough(self) -> bool:
-        most_growth = _WORTHWHILE_GROWTH if self.is_small else TOLERATED_GROWTH
-        if self.growth.max() > most_growth or self.is_stale:
+        tolerated = _WORTHWHILE_GROWTH if self.is_small else TOLERATED_GROWTH
+        if self.most_growth > tolerated or self.is_stale:
             return False
         errors, relative = self.errors
         size = np.abs(self.solution[1])
@@ -251,16 +253,17 @@ class _Attempt:
         if self.conditioner.precise:
             coef = np.where(np.abs(coef) > self.unit_errors * self.resolution, coef, 0.0)
         dependent, null = swept.skipped, swept.skipped_remainders
-        public_null = null
+        public_null, conditioner = null, self.conditioner
         root, floors = self.root, swept.floors[dependent]
         if len(dependent):
             null = self.null(dependent).high[:-1]
             public_null = self.dependencies.public_null(floors, root, swept.kept)
+            conditioner = conditioner.restricted(np.append(swept.kept, True))
         products = self.conditioner.coding.transposed_times(self.unit_and_response)
         unit_effects, effects = products[:-1].T @ self.inverse
         return Factorization(
             layout=layout,
-            conditioner=self.conditioner.restricted(np.append(swept.kept, True)),
+            conditioner=conditioner,
             kept=swept.kept,
             r=swept.r,
             inverse=self.inverse,
@@ -291,7 +294,7 @@ class _Attempt:
             # Beside a vast outlier, all other rows look fitted exactly.
             weight = self.rows.gram[layout.ones, layout.ones]
             worst = max(worst, self.resolution / (layout.spread * weight**0.5))
-        return float(-np.log10(worst))
+        return -log10(worst)
 
 
 def _is_small(rows: Rows) -> bool:

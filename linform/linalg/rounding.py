@@ -31,5 +31,5 @@ class Rounding:
         norms = np.sqrt(squares)
         inverse_sizes = norms[..., self.ones, None] / np.where(norms > 0, norms, np.inf)
         errors = norms * (self.relative + (self.levers @ inverse_sizes.T).T)
-        inherited: Floats = errors @ abs(self.coding.matrix)
+        inherited: Floats = errors @ self.coding.magnitudes
         return inherited

@@ -32,6 +32,10 @@ class SparseMap:
         return csr_array((self.values.high, (self.rows, self.columns)), shape=self.shape)
 
     @cached_property
+    def magnitudes(self) -> Any:
+        return abs(self.matrix)
+
+    @cached_property
     def only_picks(self) -> bool:
         """Whether a product with it only copies entries, and so is exact."""
         return bool((self.values.high == 1).all() and np.bincount(self.rows).max() == 1)
@@ -61,10 +65,6 @@ class SparseMap:
     def pull_back(self, symmetric: Floats) -> Floats:
         """``Aᵀ S A``."""
         return self.transposed_times(self.transposed_times(symmetric).T)
-
-    def push_forward(self, symmetric: Floats) -> Floats:
-        """``A S Aᵀ``."""
-        return self @ (self @ symmetric).T
 
     def precise_times(self, other: Twofold) -> Twofold:
         """The product with a matrix, in double-double."""

@@ -67,7 +67,7 @@ class Twofold:
         a1, a2, a3 = _slices(self, bits, axis=1)
         b1, b2, b3 = _slices(other, bits, axis=0)
         leading = Twofold.sum(a1 @ b1, a1 @ b2 + a2 @ b1)
-        rest = a1 @ b3 + a2 @ (b2 + b3) + a3 @ other.high
+        rest = (a1 + a2) @ b3 + a2 @ b2 + a3 @ other.high
         return Twofold.sum(leading.high, leading.low + rest)
 
     def scaled(self, powers_of_two: Floats) -> "Twofold":
@@ -80,7 +80,7 @@ class Twofold:
         np.add.at(size, groups, np.abs(self.high))
         # Rounded to the grid of a larger number, the heads add exactly.
         grid = 4 * power_of_two_above(size)[groups]
-        head = (self.high + grid) - grid
+        head = _rounded(self.high, grid)
         np.add.at(head_sum, groups, head)
         np.add.at(tail_sum, groups, (self.high - head) + self.low)
         return Twofold.sum(head_sum, tail_sum)
@@ -107,8 +107,16 @@ def _halves(values: Floats) -> tuple[Floats, Floats]:
 def _slices(values: Twofold, bits: int, axis: int) -> tuple[Floats, Floats, Floats]:
     largest = np.abs(values.high).max(axis=axis, keepdims=True, initial=0)
     grid = np.ldexp(1.5 * 2.0 ** (52 - bits), np.frexp(largest)[1])
-    first = (values.high + grid) - grid
+    first = _rounded(values.high, grid)
     rest = values.high - first
-    grid *= 2.0**-bits
-    second = (rest + grid) - grid
-    return first, second, (rest - second) + values.low
+    second = _rounded(rest, grid * 2.0**-bits)
+    rest -= second
+    rest += values.low
+    return first, second, rest
+
+
+def _rounded(values: Floats, grid: Floats) -> Floats:
+    """To the last place of the larger number ``grid``."""
+    rounded = values + grid
+    rounded -= grid
+    return rounded

@@ -96,7 +96,7 @@ def _errors(
     """Each fold's squared error, and whether its estimated error is within the promise."""
     stack = solve_stack(total - own, np.sqrt(total.diagonal()))
     squared = np.maximum((times(own, stack.remainder) * stack.remainder).sum(axis=1), 0)
-    summing = summation_error(len(rows), coded=rows.layout.ones > 0)
+    summing = summation_error(len(rows), coded=True)
     # An error in the training fit grows, on the held-out rows, by the root of their leverage.
     leverage = np.einsum("gij,gij->g", own[:, :-1, :-1] @ stack.inverse, stack.inverse)
     shift = summing * stack.growth * stack.bulk * np.sqrt(np.abs(leverage))

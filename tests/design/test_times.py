@@ -3,6 +3,7 @@ import datetime
 import numpy as np
 import pandas as pd
 import patsy
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
@@ -56,3 +57,12 @@ def test_date_objects_name_their_levels_as_in_patsy(term):
     assert list(fit.params.index) == patsy.dmatrix(term, data).design_info.column_names
     stamped = data.assign(sold=pd.to_datetime(data.sold))
     assert_allclose(fit.predict(stamped), data.groupby("sold").y.transform("mean"))
+
+
+def test_dates_in_arrow_and_parquet_name_their_levels_as_in_memory(tmp_path):
+    data = DAYS.assign(sold=[datetime.date(2020, 1, 1 + row % 3) for row in range(60)])
+    data.to_parquet(tmp_path / "days.parquet")
+    expected = patsy.dmatrix("C(sold)", data).design_info.column_names
+    in_arrow = data.astype({"sold": "date32[pyarrow]"})
+    for source in (in_arrow, pa.table(in_arrow), tmp_path / "days.parquet"):
+        assert lf.ols("y ~ C(sold)", source).exog_names == expected

@@ -202,3 +202,14 @@ def test_zero_weights_do_not_count():
     data.loc[data["firm"] == 0, "w"] = 0
     fits = lf.wls("y ~ x", data, weights="w").fit_by("g")
     assert_matches_statsmodels(fits, "y ~ x", data[data["w"] > 0], weights="w")
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ f + I(z**2)"])
+def test_many_shuffled_groups_are_summed_by_code(formula, monkeypatch, single_fits):
+    monkeypatch.setattr(segments, "_MANY_GROUPS", range(100))
+    monkeypatch.delattr(segments, "_grams_by_segment")
+    data = panel(9).sample(frac=1, random_state=0)
+    data.loc[data.index[::17], "g"] = None
+    fits = lf.wls(formula, data, weights="w", missing="drop").fit_by("g")
+    assert_matches_statsmodels(fits, formula, data.dropna(), weights="w")
+    assert not single_fits
