@@ -18,7 +18,7 @@ from linform.errors import (
     RankDeficiencyWarning,
 )
 from linform.fit import Fit
-from linform.fit_functions import anova_lm, load, table
+from linform.fit_functions import anova_lm, cross_validate, load, table
 from linform.model import Model, ols, wls
 from linform.progress import options
 from linform.solvers import (
@@ -32,7 +32,6 @@ from linform.solvers import (
     Solution,
     StochasticGradientDescent,
 )
-from linform.validation import cross_validate
 
 __version__ = "0.1.0"
 

@@ -1,4 +1,4 @@
-"""The public functions that take several fits, or make one from a file."""
+"""The public functions that compare several fits, or read one from a file. Each only delegates."""
 
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
@@ -71,6 +71,50 @@ def table(
         return side_by_side({title: contents(fit, "table") for title, fit in fits.items()}, labels)
     several = fits if isinstance(fits, Iterable) else [fits]
     return side_by_side([contents(fit, "table") for fit in several], labels)
+
+
+def cross_validate(
+    formulas: str | Iterable[str],
+    data: Any,
+    folds: Any = 10,
+    seed: int = 0,
+    method: Any = "qr",
+) -> pd.DataFrame:
+    """Compare formulas by their error on held-out rows, all on the same rows and folds.
+
+    The columns (levels, centres, knots) are learnt once from all rows' predictors. The
+    coefficients never see held-out rows.
+
+    Parameters
+    ----------
+    formulas : str or list of str
+    data
+        Anything that ``lf.ols`` takes. A row that lacks a value for any formula is dropped for
+        all, with a warning.
+    folds : int, "loo" or str
+        The number of random folds, leave-one-out, or the name of a column of fold labels.
+    seed : int
+        Decides the random folds.
+    method : str or solver
+        As for ``Model.fit``.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by formula. ``e_in`` is the mean squared error of the fit on all rows, ``e_out``
+        that over all held-out rows, and ``e_out_se`` its standard error across the folds. A row
+        that its training rows cannot determine, such as the only one of a level, is left out of
+        every formula's ``e_out``, with a warning.
+
+    Examples
+    --------
+    >>> formulas = ["price ~ size", "price ~ poly(size, 5)"]
+    >>> lf.cross_validate(formulas, houses, folds="loo")["e_out"].idxmin()
+    'price ~ size'
+    """
+    from linform.validation.comparing import compare
+
+    return compare(formulas, data, folds, seed, method)
 
 
 def load(

@@ -1,5 +1,6 @@
 """From a frame to coefficients and standard errors, and from a fit to predictions."""
 
+import compileall
 import subprocess
 import sys
 from functools import partial
@@ -111,6 +112,11 @@ def importing(modules):
     return lambda _: lambda: [subprocess.run(command, check=True).returncode]
 
 
+def compiled(rng, rows):
+    """pip compiles what it installs, but not an editable package."""
+    compileall.compile_dir(Path(lf.__file__).parent, quiet=1)
+
+
 def headline(name, rows, make, goals):
     return Workload(name, rows, make, EVERY_TOOL, bare=bare_gram, goals=goals, headline=True)
 
@@ -182,7 +188,7 @@ WORKLOADS = [
     Workload(
         "Importing (bare: pandas, patsy and scipy.linalg)",
         0,
-        lambda rng, rows: None,
+        compiled,
         {"linform": importing("linform"), "statsmodels": importing("statsmodels.formula.api")},
         bare=importing("pandas, patsy, scipy.linalg"),
         headline=True,

@@ -35,7 +35,7 @@ class MemorySource(Source):
 
     def __init__(self, data: Any, names: Sequence[str] | None = None) -> None:
         self._data = data
-        self._names = list(map(str, data.columns.tolist()) if names is None else names)
+        self._names = list(map(str, data.columns.to_numpy(object)) if names is None else names)
         self._held: dict[str, Values] = {}
         self._added: dict[str, Values] = {}
         self._seals: dict[str, Seal] = {}

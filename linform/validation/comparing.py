@@ -1,4 +1,4 @@
-"""``lf.cross_validate``."""
+"""Validates several formulas on the same rows and folds."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial, reduce
@@ -10,11 +10,7 @@ import pandas as pd
 from linform.data.opening import open_source
 from linform.design.census import Census
 from linform.design.learning import observe
-from linform.errors import (
-    DataError,
-    LinformError,
-    warn,
-)
+from linform.errors import DataError, LinformError, warn
 from linform.expressions.namespace import Namespace
 from linform.inference.statistics import e_in
 from linform.progress import track
@@ -31,45 +27,7 @@ _MOST_REFITS = 10_000
 _NONE = np.empty(0, np.intp)
 
 
-def cross_validate(
-    formulas: str | Iterable[str],
-    data: Any,
-    folds: Any = 10,
-    seed: int = 0,
-    method: Any = "qr",
-) -> pd.DataFrame:
-    """Compare formulas by their error on held-out rows, all on the same rows and folds.
-
-    The columns (levels, centres, knots) are learnt once from all rows' predictors. The
-    coefficients never see held-out rows.
-
-    Parameters
-    ----------
-    formulas : str or list of str
-    data
-        Anything that ``lf.ols`` takes. A row that lacks a value for any formula is dropped for
-        all, with a warning.
-    folds : int, "loo" or str
-        The number of random folds, leave-one-out, or the name of a column of fold labels.
-    seed : int
-        Decides the random folds.
-    method : str or solver
-        As for ``Model.fit``.
-
-    Returns
-    -------
-    DataFrame
-        Indexed by formula. ``e_in`` is the mean squared error of the fit on all rows, ``e_out``
-        that over all held-out rows, and ``e_out_se`` its standard error across the folds. A row
-        that its training rows cannot determine, such as the only one of a level, is left out of
-        every formula's ``e_out``, with a warning.
-
-    Examples
-    --------
-    >>> formulas = ["price ~ size", "price ~ poly(size, 5)"]
-    >>> lf.cross_validate(formulas, houses, folds="loo")["e_out"].idxmin()
-    'price ~ size'
-    """
+def compare(formulas: Any, data: Any, folds: Any, seed: int, method: Any) -> pd.DataFrame:
     texts, solver = _texts(formulas), resolve(method)
     check_folds(folds, seed)
     source, namespace = open_source(data), Namespace.of_caller()
