@@ -16,7 +16,7 @@ from linform.linalg.twofold import Twofold
 #: The bounds on a block's rows. Between them, its buffer fits in the processor's cache.
 MOST_ROWS = 16384
 _FEWEST_ROWS = 4096
-_CACHED_CELLS = 2**17
+_CACHED_CELLS = 2**19
 
 #: Factors, each with its stride in the number of their cell.
 Cells: TypeAlias = tuple[tuple[str, int], ...]
