@@ -191,9 +191,9 @@ def missing_mask(values: Values) -> Mask | None:
 
 
 def _is_plainly_whole(values: Floats) -> bool:
-    # A sum of squares is the quickest full read, and only NaN makes it NaN. Unlike dot, vdot
-    # does not warn of overflow, but it would copy values that are not adjacent.
-    return values.flags.c_contiguous and not isnan(np.vdot(values, values))
+    # NaN shows in the maximum, which needs no mask. A dot product would wake BLAS's threads,
+    # which then spin on the cores that a Parquet reader needs.
+    return values.flags.c_contiguous and not isnan(values.max(initial=0))
 
 
 def encode(values: Values) -> tuple[Indices, list[Any]]:
