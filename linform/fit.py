@@ -11,7 +11,7 @@ import pandas as pd
 from linform.errors import LinformError, warn
 from linform.fit_attributes import FitAttributes
 from linform.fit_hints import new_or_exog, refuse_if_known
-from linform.inference import prediction, scoring, statistics, uncertainty
+from linform.inference import prediction, statistics, uncertainty
 from linform.inference.covariance.choice import estimate_covariance
 from linform.inference.estimate import Estimate
 from linform.inference.uncertainty import Covariance
@@ -153,7 +153,9 @@ class Fit(FitAttributes):
         >>> list(lf.ols("price ~ size", houses[:30]).fit().score(houses[30:]).index)
         ['e_out', 'rmse', 'mae', 'rsquared', 'nobs']
         """
-        return scoring.score(self._estimate, new, weights, unseen)
+        from linform.inference.scoring import score
+
+        return score(self._estimate, new, weights, unseen)
 
     def summary(self, alpha: float = 0.05, *, title: str | None = None) -> "Report":
         """A report to print, or to export by ``as_text``, ``as_html``, ``as_latex``, ...

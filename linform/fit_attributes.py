@@ -1,6 +1,5 @@
 """The numbers that a ``Fit`` offers as attributes."""
 
-from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -17,12 +16,11 @@ from linform.solvers import Solution
 class FitAttributes:
     """Hands out a copy of whatever the caller could edit, so that a fit never changes."""
 
-    __slots__ = ("_costly", "_covariance", "_estimate")
+    __slots__ = ("_covariance", "_estimate")
 
     def __init__(self, estimate: Estimate, covariance: Covariance) -> None:
         self._estimate = estimate
         self._covariance = covariance
-        self._costly: dict[Callable[[Estimate], Any], Any] = {}
 
     @property
     def params(self) -> pd.Series:
@@ -77,7 +75,7 @@ class FitAttributes:
         >>> len(lf.ols("price ~ size", houses).fit().resid)
         47
         """
-        return self._once(prediction.resid).copy()
+        return self._estimate.once(prediction.resid).copy()
 
     @property
     def fittedvalues(self) -> Any:
@@ -88,7 +86,7 @@ class FitAttributes:
         >>> round(lf.ols("price ~ size", houses).fit().fittedvalues[0])
         354312
         """
-        return self._once(prediction.fittedvalues).copy()
+        return self._estimate.once(prediction.fittedvalues).copy()
 
     @property
     def dropped(self) -> Any:
@@ -298,7 +296,7 @@ class FitAttributes:
         >>> round(lf.ols("price ~ size", houses).fit().condition_number, -1)
         5880.0
         """
-        return float(self._once(statistics.condition_number))
+        return self._estimate.once(statistics.condition_number)
 
     @property
     def aliased(self) -> dict[str, dict[str, float]]:
@@ -352,8 +350,3 @@ class FitAttributes:
 
     def _t_statistics(self) -> Floats:
         return uncertainty.t_statistics(self._estimate.coef, self._errors())
-
-    def _once(self, compute: Callable[[Estimate], Any]) -> Any:
-        if compute not in self._costly:
-            self._costly[compute] = compute(self._estimate)
-        return self._costly[compute]

@@ -4,24 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from linform.arrays import Floats, Mask
-from linform.data.columns import as_floats, kind_of
+from linform.data.columns import kind_of
+from linform.data.numeric import as_floats
 from linform.design.parts import TablePart
 from linform.errors import LinformWarning, warn
-from linform.inference.diagnostics.influence import RowInfluence
-from linform.inference.estimate import Estimate, Residuals
+from linform.inference.diagnostics.row_influence import RowInfluence
+from linform.inference.estimate import Estimate
 from linform.inference.prediction import Intervals, means, residuals_of, rows_and_intervals
-from linform.inference.predictor import Predictor
+from linform.inference.predictor import Predictor, Residuals
 from linform.inference.uncertainty import NEGLIGIBLE, Covariance, critical_value
 
 _ALPHA = 0.05
 _PerRow = Callable[[TablePart], Floats]
-
-_extents: "WeakKeyDictionary[Estimate, _Extent]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +44,7 @@ class _Extent:
         return outside
 
 
-def augment(
-    estimate: Estimate, covariance: Covariance, new: Any, weights: Any = None, unseen: str = "raise"
-) -> Any:
+def augment(estimate: Estimate, covariance: Covariance, new: Any, weights: Any, unseen: str) -> Any:
     rows, intervals = rows_and_intervals(estimate, covariance, new, weights, unseen)
     predictor = intervals.predictor
     if new is None:
@@ -56,7 +52,7 @@ def augment(
         fitted_columns = partial(
             _fitted_columns,
             predictor=predictor,
-            residuals=estimate.residuals(),
+            residuals=Residuals.of(estimate),
             influence=influence,
         )
         return rows.augmented(fitted_columns, placed=influence.extreme is not None)
@@ -71,13 +67,10 @@ def augment(
             )
         )
         return rows.augmented(predicted)
-    basis = predictor.basis(estimate.factorization)
-    leverages = partial(_leverages, predictor=predictor, hat=basis @ basis.T)
-    if estimate not in _extents:
-        measure = partial(_extent, leverages=leverages, names=estimate.design.columns)
-        _extents[estimate] = estimate.rows.reduce(measure)
-    flagged = partial(_flagged, predicted=predicted, leverages=leverages, extent=_extents[estimate])
-    return rows.augmented(flagged)
+    leverages, extent = _leverages_under(estimate), estimate.once(_fitted_extent)
+    return rows.augmented(
+        partial(_flagged, predicted=predicted, leverages=leverages, extent=extent)
+    )
 
 
 def _fitted_columns(
@@ -108,6 +101,13 @@ def _flagged(
     return {**columns, "extrapolation": outside}
 
 
+def _fitted_extent(estimate: Estimate) -> _Extent:
+    leverages = _leverages_under(estimate)
+    return estimate.rows.reduce(
+        partial(_extent, leverages=leverages, names=estimate.design.columns)
+    )
+
+
 def _extent(part: TablePart, leverages: _PerRow, names: list[str]) -> _Extent:
     counts = slice(None) if part.weights is None else part.weights > 0
     ranges = {}
@@ -123,6 +123,12 @@ def _ordered(part: TablePart, name: str) -> Floats | None:
     """A column's values, if it has an order and one value to a row."""
     values = part.column(name)
     return as_floats(values) if kind_of(values) != "label" and values.ndim == 1 else None
+
+
+def _leverages_under(estimate: Estimate) -> _PerRow:
+    predictor = Predictor.of(estimate)
+    basis = predictor.basis(estimate.factorization)
+    return partial(_leverages, predictor=predictor, hat=basis @ basis.T)
 
 
 def _leverages(part: TablePart, predictor: Predictor, hat: Floats) -> Floats:

@@ -1,18 +1,17 @@
 """All that a fit knows before a covariance is chosen."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from math import nan
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
-from linform import limits
-from linform.arrays import Floats, Indices, Mask
+from linform.arrays import Floats, Mask
 from linform.errors import LinformError, LinformWarning
-from linform.inference.rank import rank_notes
+from linform.inference import caveats
 from linform.inference.totals import (
     Totals,
     effects_about,
@@ -20,35 +19,20 @@ from linform.inference.totals import (
     response_totals,
     spans_constant,
 )
-from linform.linalg.blocks import Block
-from linform.linalg.conditioner import Conditioner
 from linform.linalg.factorization import Factorization
-from linform.linalg.rows import Part
 from linform.solvers import Problem, Solution, describe, resolve
 
 if TYPE_CHECKING:
     from linform.design.design import Design
     from linform.design.observations import Observations
 
-#: How many standard errors a solution may lie from least squares and keep its inference.
-TOLERATED_DISTANCE = 0.01
-PROMISED_DIGITS = 9
+T = TypeVar("T")
+
+# How many standard errors a solution may lie from least squares and keep its inference.
+_TOLERATED_DISTANCE = 0.01
+_PROMISED_DIGITS = 9
 # A mean of this many standard deviations rounds away digits of the other effects.
 _SWAMPING_MEAN = 1e4
-
-
-@dataclass(frozen=True, eq=False)
-class Residuals:
-    """Unweighted residuals, block by block. It holds no rows, so it can travel to workers."""
-
-    conditioner: Conditioner
-    coef: Floats
-
-    def blocks(self, part: Part, positions: Indices | None = None) -> Iterator[Block]:
-        return self.conditioner.blocks(part, positions)
-
-    def of(self, block: Block) -> Floats:
-        return block.times(self.coef)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +113,11 @@ class Estimate:
         return self.weights is not None
 
     @property
+    def weight_column(self) -> str | None:
+        """The caller's name for the weights. None if there are none, or they came as values."""
+        return None if self.weights is None or self.weights.startswith("<weights") else self.weights
+
+    @property
     def rank(self) -> int:
         return self.factorization.rank
 
@@ -177,28 +166,15 @@ class Estimate:
     def withheld(self) -> str | None:
         """Why there are no standard errors or tests, if there are none."""
         if self.is_wide:
-            return (
-                "The rank, degrees of freedom, standard errors and tests are not available: "
-                f"the design has {len(self.coef):,} columns, and they are computed for at most "
-                f"{limits.DIRECT_COLUMNS:,}. Dependent columns are not detected either: their "
-                "coefficients are one choice among many. Use fewer columns, or judge the fit by "
-                "score()."
-            )
+            return caveats.too_wide(len(self.coef))
         if not self.solution.has_inference:
-            return (
-                "There are no standard errors or tests: this solver shrinks the coefficients, so "
-                'those of least squares do not apply. Use method="qr" for inference.'
-            )
+            return caveats.SHRUNK
         if self.df_resid <= 0:
-            return "There are no standard errors or tests: no row is left to measure the noise."
+            return caveats.NO_ROW_LEFT
         noise = self.factorization.ssr / self.df_resid
         # No combination of the coefficients is off by more standard errors than √(excess/noise).
-        if not self.excess <= TOLERATED_DISTANCE**2 * noise:
-            distance = f"up to {(self.excess / noise) ** 0.5:.2g}" if noise else "many"
-            return (
-                f"Standard errors and tests are withheld: the coefficients may be {distance} "
-                'standard errors from the least-squares solution. Use method="qr" for inference.'
-            )
+        if not self.excess <= _TOLERATED_DISTANCE**2 * noise:
+            return caveats.too_far(self.excess, noise)
         return None
 
     @cached_property
@@ -206,26 +182,30 @@ class Estimate:
         """Every warning about the fit."""
         notes = list(self.given_notes)
         if self.factors is not None and not self.solution.predicts_everywhere:
-            notes += rank_notes(self.factors, self.design.names, self.nobs, self.leaves_out)
-        if self.factors is not None and self.factors.digits < PROMISED_DIGITS:
-            notes.append(_digits_note(self.factors.digits))
+            notes += caveats.rank_notes(self.factors, self.design.names, self.nobs, self.leaves_out)
+        if self.factors is not None and self.factors.digits < _PROMISED_DIGITS:
+            notes.append(caveats.digits_note(self.factors.digits))
         if not self.tss and self.nobs > 1:
-            notes.append(_constant_response_note(self.design.response.code, self.totals.mean))
+            notes.append(caveats.constant_note(self.design.response.code, self.totals.mean))
         return tuple(notes)
 
     def labels(self) -> pd.Index:
         """The column names, as an index of the caller's own."""
         return _index(tuple(self.design.names)).view()
 
-    def residuals(self) -> Residuals:
-        coding = self.design.layout.coding
-        if self.factors is None:
-            return Residuals(Conditioner.identity(coding), coding @ np.append(-self.working, 1.0))
-        coef = self.factors.residual_coef
-        if not self.solution.exact:
-            coef = coef.copy()
-            coef[: coding.shape[0]] += coding @ np.append(self.factors.working - self.working, 0.0)
-        return Residuals(self.factors.conditioner, coef)
+    def once(self, compute: Callable[["Estimate"], T]) -> T:
+        """What a function derives from this estimate, computed on the first request only."""
+        if compute not in self._derived:
+            self._derived[compute] = compute(self)
+        return cast(T, self._derived[compute])
+
+    @cached_property
+    def _derived(self) -> dict[Callable[["Estimate"], Any], Any]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # What was derived can be as large as the rows, and can be derived again.
+        return {name: value for name, value in vars(self).items() if name != "_derived"}
 
 
 def estimate_fit(rows: "Observations", problem: Problem, method: Any) -> Estimate:
@@ -256,18 +236,3 @@ def estimate_fit(rows: "Observations", problem: Problem, method: Any) -> Estimat
 def _index(names: tuple[str, ...]) -> pd.Index:
     # Building an index of text costs a tenth of a small fit.
     return pd.Index(names)
-
-
-def _digits_note(digits: float) -> LinformWarning:
-    return LinformWarning(
-        f"Only about {max(int(digits), 0)} digits of the coefficients can be trusted: the columns "
-        "are nearly dependent, or a few rows dwarf the others. Look for fill values such as 1e30, "
-        "use poly() for powers, or remove a term that nearly repeats others."
-    )
-
-
-def _constant_response_note(response: str, value: float) -> LinformWarning:
-    return LinformWarning(
-        f"The response {response} is constant ({value:.6g} in every row), so there is nothing to "
-        "explain and R² is NaN. Check the column and the rows that were selected."
-    )

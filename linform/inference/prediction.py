@@ -13,15 +13,15 @@ from linform.design.learning import new_rows
 from linform.design.observations import Observations
 from linform.design.parts import TablePart
 from linform.errors import DataError, RankDeficiencyWarning, counted, listing, warn
-from linform.inference.estimate import Estimate, Residuals
-from linform.inference.predictor import MeanVariance, Predictor
+from linform.inference.estimate import Estimate
+from linform.inference.predictor import MeanVariance, Predictor, Residuals
 from linform.inference.uncertainty import Covariance, critical_value
 from linform.linalg.blocks import Block
 
 
 def resid(estimate: Estimate) -> Any:
     predictor = Predictor.of(estimate) if estimate.weighted else None
-    compute = partial(residuals_of, residuals=estimate.residuals(), predictor=predictor)
+    compute = partial(residuals_of, residuals=Residuals.of(estimate), predictor=predictor)
     return estimate.rows.per_row(compute)
 
 
@@ -40,7 +40,7 @@ def means(part: TablePart, predictor: Predictor) -> Floats:
 
 
 def residuals_of(part: TablePart, residuals: Residuals, predictor: Predictor | None) -> Floats:
-    values = part.collect(residuals.of, residuals.blocks(part))
+    values = part.collect(residuals.at, residuals.conditioner.blocks(part))
     # Only a row of zero weight can lie where the fit determines nothing.
     if part.weights is not None and predictor is not None and predictor.null is not None:
         values[np.isnan(means(part, predictor))] = np.nan
@@ -56,7 +56,7 @@ def weighted_new_rows(
     if weights is None and estimate.weights is not None:
         new, weights = open_source(new), estimate.weights
         if weights not in new.columns:
-            column = "" if weights.startswith("<weights") else f"add the column {weights!r} or "
+            column = "" if estimate.weight_column is None else f"add the column {weights!r} or "
             raise DataError(
                 f"The fit is weighted, so {purpose} needs the new rows' weights: {column}pass "
                 "weights= (a column name, a Series, an array, or one number for all rows)."
@@ -176,22 +176,46 @@ class Prediction:
 
     @property
     def predicted_mean(self) -> Floats:
-        """The predictions, as an array."""
+        """The predictions, as an array.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().get_prediction().predicted_mean[:2].round()
+        array([354312., 286511.])
+        """
         return self._moment(0)
 
     @property
     def se_mean(self) -> Floats:
-        """The standard error of each prediction, as an array."""
+        """The standard error of each prediction, as an array.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().get_prediction().se_mean[:2].round()
+        array([ 9646., 10735.])
+        """
         return self._moment(1)
 
     @property
     def var_pred_mean(self) -> Floats:
-        """The square of ``se_mean``."""
+        """The square of ``se_mean``.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().get_prediction().var_pred_mean[:2].round()
+        array([9.30522990e+07, 1.15231069e+08])
+        """
         return np.square(self.se_mean)
 
     @property
     def se_obs(self) -> Floats:
-        """The standard error of a new observation in each row, as an array."""
+        """The standard error of a new observation in each row, as an array.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().get_prediction().se_obs[:2].round()
+        array([66274., 66441.])
+        """
         return self._moment(2)
 
     def __repr__(self) -> str:

@@ -1,8 +1,7 @@
-"""The fitted function and its variance, block by block, on any rows."""
+"""The fitted function, its variance and its residuals, block by block."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -20,7 +19,27 @@ _MILD_CANCELLATION = 1e3
 _NULL_SHARE = 1e-9
 _MOST_PROBES = 4
 
-_predictors: "WeakKeyDictionary[Estimate, Predictor]" = WeakKeyDictionary()
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """Unweighted, and of the solver's own answer, which may fall short of least squares."""
+
+    conditioner: Conditioner
+    coef: Floats
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> "Residuals":
+        coding, factors = estimate.design.layout.coding, estimate.factors
+        if factors is None:
+            return cls(Conditioner.identity(coding), coding @ np.append(-estimate.working, 1.0))
+        coef = factors.residual_coef
+        if not estimate.solution.exact:
+            coef = coef.copy()
+            coef[: coding.shape[0]] += coding @ np.append(factors.working - estimate.working, 0.0)
+        return cls(factors.conditioner, coef)
+
+    def at(self, block: Block) -> Floats:
+        return block.times(self.coef)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +89,7 @@ class Predictor:
 
     @classmethod
     def of(cls, estimate: Estimate) -> "Predictor":
-        if estimate not in _predictors:
-            _predictors[estimate] = _predictor(estimate)
-        return _predictors[estimate]
+        return estimate.once(_predictor)
 
     def blocks(self, part: Part) -> Iterator[Block]:
         return self.conditioner.blocks(part)
@@ -154,7 +171,7 @@ def _predictor(estimate: Estimate) -> Predictor:
         coef = np.append(coef, np.zeros(len(conditioner.weak)))
     else:
         # The response less the residual: the response cancels, whatever it holds.
-        coef = -estimate.residuals().coef
+        coef = -Residuals.of(estimate).coef
         coef[layout.n_features - 1] += 1
     null = None
     if len(factors.dependent) and not estimate.solution.predicts_everywhere:

@@ -1,13 +1,12 @@
-"""Dependencies among the columns, as data and in words."""
+"""Dependencies among the columns, as data and as equations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from linform.errors import LinformWarning, RankDeficiencyWarning, counted, listing
+from linform.errors import counted
 from linform.linalg.factorization import Factorization
 
-_SHOWN_DEPENDENCIES = 5
 _SHOWN_TERMS = 12
 
 
@@ -31,56 +30,20 @@ def equation(name: str, combination: Mapping[str, float]) -> str:
     """``area_ft2 = 10.7639 * area_m2``."""
     if not combination:
         return f"{name} = 0 in every row"
-    text = ""
-    for other, multiple in list(combination.items())[:_SHOWN_TERMS]:
-        size = f"{abs(multiple):.6g}"
-        text += (" - " if multiple < 0 else " + ") + (other if size == "1" else f"{size} * {other}")
+    text = linear_sum(list(combination.items())[:_SHOWN_TERMS], digits=6)
     if len(combination) > _SHOWN_TERMS:
         text += f" + ... ({counted(len(combination) - _SHOWN_TERMS, 'more column')})"
-    return f"{name} = {'-' if text[1] == '-' else ''}{text[3:]}"
+    return f"{name} = {text}"
 
 
-def rank_notes(
-    factors: Factorization, names: Sequence[str], nobs: int, leaves_out: bool
-) -> list[LinformWarning]:
-    """One warning if columns are dependent or the rows too few, and else none."""
-    if factors.rank >= nobs:
-        return [RankDeficiencyWarning(_too_few_rows(factors, names, nobs, leaves_out))]
-    if factors.rank < len(names):
-        return [RankDeficiencyWarning(_dependencies(factors, names, nobs, leaves_out))]
-    return []
-
-
-def _too_few_rows(factors: Factorization, names: Sequence[str], nobs: int, leaves_out: bool) -> str:
-    outcome = ""
-    if leaves_out:
-        left_out = listing(names[column] for column in factors.dependent)
-        outcome = f" The columns that add nothing are left out, and get NaN: {left_out}."
-    elif factors.rank < len(names):
-        outcome = " Many other coefficients would fit as well."
-    return (
-        f"The model has {counted(len(names), 'column')} and only {counted(nobs, 'row')}, so it "
-        f"can fit any response exactly, and standard errors and tests are NaN.{outcome} "
-        'Use more rows, fewer terms, or method="ridge".'
-    )
-
-
-def _dependencies(factors: Factorization, names: Sequence[str], nobs: int, leaves_out: bool) -> str:
-    count = len(factors.dependent)
-    shown = aliased(factors, names, _SHOWN_DEPENDENCIES)
-    equations = "; ".join(equation(name, combination) for name, combination in shown.items())
-    if count > len(shown):
-        equations += f"; and {count - len(shown):,} more, listed in fit.aliased"
-    depend, subject = ("depends", "It is") if count == 1 else ("depend", "They are")
-    outcome = (
-        f"{subject} left out, with NaN for a coefficient; the rest is as if that had been done "
-        "in the formula."
-        if leaves_out
-        else "The coefficients involved are one choice among many that fit equally well, so "
-        "their standard errors are NaN."
-    )
-    few_rows = f" There are only {counted(nobs, 'row')}." if nobs <= len(names) else ""
-    return (
-        f"{count:,} of {counted(len(names), 'column')} {depend} on the others: {equations}. "
-        f"{outcome}{few_rows} Remove the redundant terms, or merge levels that lack rows."
-    )
+def linear_sum(multiples: Iterable[tuple[str, float]], digits: int) -> str:
+    """``-a + 2.5 * b``."""
+    text = ""
+    for name, multiple in multiples:
+        size = f"{abs(multiple):.{digits}g}"
+        if text:
+            text += " - " if multiple < 0 else " + "
+        elif multiple < 0:
+            text = "-"
+        text += name if size == "1" else f"{size} * {name}"
+    return text

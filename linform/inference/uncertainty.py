@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -24,11 +23,8 @@ TIDY_COLUMNS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "co
 #: A smaller share of a direction or a combination is taken for rounding.
 NEGLIGIBLE = 1e-8
 
-# They cost a product of p by p matrices, and every statistic of a coefficient reads them.
-_robust_errors: "WeakKeyDictionary[Covariance, Floats]" = WeakKeyDictionary()
 
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Covariance:
     """How uncertain ``Qᵀy`` is, and which distribution tests refer to.
 
@@ -47,6 +43,8 @@ class Covariance:
         Orthogonal axes and the meat on them, where ``meat`` loses digits in its small directions.
     settings
         The ``cov_kwds`` that give the same covariance again. A loaded fit has none.
+    errors
+        Kept by ``standard_errors``, since robust ones cost a product of p by p matrices.
     """
 
     kind: str
@@ -58,6 +56,7 @@ class Covariance:
     notes: tuple[LinformWarning, ...] = ()
     principal: tuple[Floats, Floats] | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    errors: Floats | None = field(default=None, init=False)
 
     def on_best_axes(self, directions: Floats) -> tuple[Floats, Floats]:
         """The directions and the meat, on the axes where the meat has most digits."""
@@ -69,12 +68,9 @@ class Covariance:
 
 def standard_errors(estimate: Estimate, covariance: Covariance) -> Floats:
     """NaN for a coefficient that is not identified, and for all if inference is withheld."""
-    errors = _robust_errors.get(covariance)
-    if errors is None:
-        errors = errors_along(estimate, covariance, estimate.factorization.root)
-        if covariance.meat is not None:
-            _robust_errors[covariance] = errors
-    return np.where(estimate.identified, errors, np.nan)
+    if covariance.errors is None:
+        covariance.errors = errors_along(estimate, covariance, estimate.factorization.root)
+    return np.where(estimate.identified, covariance.errors, np.nan)
 
 
 def covariance_matrix(estimate: Estimate, covariance: Covariance) -> Floats:
@@ -121,11 +117,11 @@ def is_undefined(covariance: Covariance, directions: Floats) -> Mask:
     return row_norms(directions @ covariance.undefined.T) > NEGLIGIBLE * row_norms(directions)
 
 
-def estimable(estimate: Estimate, combinations: Floats, strictly: bool = False) -> Mask:
+def estimable(estimate: Estimate, combinations: Floats) -> Mask:
     """Which rows of ``combinations`` (k by p, in the user's columns) the fit identifies.
 
     Where dependent columns were left out, a combination of the others counts too, as it would in
-    the smaller model. ``strictly`` asks that every least-squares solution give the same value.
+    the smaller model.
     """
     factorization = estimate.factorization
     if not len(factorization.dependent):
@@ -133,7 +129,7 @@ def estimable(estimate: Estimate, combinations: Floats, strictly: bool = False) 
     null = factorization.public_null
     bulk = np.abs(combinations) @ np.abs(null)
     known: Mask = (np.abs(combinations @ null) <= NEGLIGIBLE * bulk).all(axis=1)
-    if estimate.leaves_out and not strictly:
+    if estimate.leaves_out:
         known |= ~combinations[:, factorization.dependent].any(axis=1)
     return known
 

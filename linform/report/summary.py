@@ -53,9 +53,8 @@ def _setting(estimate: Estimate, covariance: Covariance) -> Facts:
         ending = f" ... ({counted(len(estimate.design.terms), 'term')})"
         formula = shorten(formula, _LONGEST_FORMULA, placeholder=ending)
     items = [("Formula", formula), ("Solver", _solver(estimate)), ("Rows", _rows(estimate))]
-    if estimate.weights is not None:
-        given = estimate.weights.startswith("<weights")
-        items.append(("Weights", "given as values" if given else estimate.weights))
+    if estimate.weighted:
+        items.append(("Weights", estimate.weight_column or "given as values"))
     errors = "not available (see the notes)"
     if not estimate.withheld:
         reference = "the normal distribution"

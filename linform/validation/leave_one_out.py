@@ -6,7 +6,7 @@ import numpy as np
 
 from linform.arrays import Indices
 from linform.design.parts import TablePart
-from linform.inference.diagnostics.influence import RowInfluence
+from linform.inference.diagnostics.row_influence import RowInfluence
 from linform.inference.estimate import estimate_fit
 from linform.inference.statistics import e_in
 from linform.inference.totals import Totals, totals_of

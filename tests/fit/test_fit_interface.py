@@ -1,7 +1,6 @@
 """What a Model and a Fit promise apart from their numbers."""
 
 import copy
-import inspect
 import pickle
 import subprocess
 import sys
@@ -67,6 +66,14 @@ def test_another_fit_of_the_model_leaves_the_first_alone(houses):
     first.get_robustcov_results("HC1")
     assert first.model is model
     assert snapshot(first) == expected
+
+
+def test_what_was_computed_from_a_fit_stays_out_of_its_pickle():
+    x = np.arange(20_000.0)
+    fit = lf.ols("y ~ x", {"x": x, "y": np.sin(x)}).fit()
+    size = len(pickle.dumps(fit))
+    np.testing.assert_allclose(fit.resid + fit.fittedvalues, np.sin(x), atol=1e-12)
+    assert len(pickle.dumps(fit)) < size + x.nbytes / 2
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda fit: pickle.loads(pickle.dumps(fit))])
@@ -175,13 +182,6 @@ def test_a_wide_fit_has_the_rest(wide):
     assert fit.score(data)["e_out"] == pytest.approx(fit.e_in)
     assert fit.tidy().notna().sum().tolist() == [10_001, 0, 0, 0, 0, 0]
     assert "not available" in " ".join(fit.summary().as_text().split())
-
-
-def test_every_public_name_has_an_example():
-    members = [getattr(lf, name) for name in lf.__all__]
-    for owner in (lf.Fit, lf.Model):
-        members += [getattr(owner, name) for name in dir(owner) if not name.startswith("_")]
-    assert [member for member in members if ">>>" not in inspect.getdoc(member)] == []
 
 
 def test_a_plain_fit_imports_nothing_heavy():

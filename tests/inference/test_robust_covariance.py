@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import linform as lf
 from linform.design import filling
-from linform.inference.covariance import cluster as clustering
+from linform.inference.covariance import cluster_sums
 from support.exact import fractions
 from support.partitions import as_parquet, cut
 from support.survey import ExactPolynomial, both, errors_of, survey
@@ -169,7 +169,7 @@ def test_every_way_to_give_clusters():
 
 
 def test_clusters_in_batches(monkeypatch):
-    monkeypatch.setattr(clustering, "_BATCH_CELLS", 40)
+    monkeypatch.setattr(cluster_sums, "_BATCH_CELLS", 40)
     frame = FRAME.assign(firm=np.arange(150) % 70)
     ours, theirs = both("y ~ a + x", frame, True, **options("two-way", frame))
     assert_allclose(ours.bse, theirs.bse, rtol=1e-10)
@@ -179,7 +179,7 @@ def test_clusters_in_batches(monkeypatch):
 @pytest.mark.filterwarnings("ignore:Two-way clustering")
 def test_a_large_factor_has_sparse_scores(kind, monkeypatch, tmp_path):
     monkeypatch.setattr(filling, "MOST_ROWS", 128)
-    monkeypatch.setattr(clustering, "_BATCH_CELLS", 1500)
+    monkeypatch.setattr(cluster_sums, "_BATCH_CELLS", 1500)
     rows = np.arange(900)
     frame = survey(900).assign(shop=rows % 150, firm=rows * 7 % 401)
     frame = frame.assign(w=frame.w.mask(rows % 11 == 0, 0))

@@ -1,15 +1,26 @@
-"""A block's scores as a sparse matrix, for designs in which a factor has many levels."""
+"""A block's scores without writing out its factors: summed by group, or as a sparse matrix."""
 
 from typing import Any
 
 import numpy as np
 
+from linform.arrays import Floats, Indices, Mask
 from linform.inference.leverage import Projection
-from linform.linalg.blocks import Block
+from linform.linalg.blocks import Block, add_by_code
 from linform.linalg.rows import Part
 
 # Up to this many features, sparse products cannot repay their overhead.
 _FEW_FEATURES = 100
+
+
+def add_by_group(sums: Floats, block: Block, groups: Indices, values: Floats, wanted: Mask) -> None:
+    """Add each row's ``wanted`` features, times its value, to its group's column of ``sums``."""
+    for feature, row in enumerate(block.dense, block.dense_start):
+        if wanted[feature]:
+            add_by_code(sums[feature], groups, row * values)
+    for panel in block.panels:
+        cells = panel.codes.astype(np.intp, copy=False) * sums.shape[1] + groups
+        add_by_code(sums[panel.span].reshape(-1), cells, panel.scale(values))
 
 
 def entries_per_row(part: Part, projection: Projection) -> int:

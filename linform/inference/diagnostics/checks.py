@@ -6,8 +6,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from linform.errors import LinformError, counted, listing
-from linform.expressions.formula import quote
 from linform.expressions.nodes import columns_of
+from linform.expressions.quoting import quote
 from linform.inference.diagnostics.residual_sums import COOKS_LIMIT
 from linform.inference.diagnostics.residual_tests import Measured, ResidualTests, leaves_noise
 from linform.inference.diagnostics.vif import inflation_by_term

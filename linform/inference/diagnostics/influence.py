@@ -1,169 +1,19 @@
-"""How much each row moves the fit, by closed forms for leaving it out."""
+"""What ``Fit.get_influence`` returns: the measures of each row, under statsmodels' names."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from linform.arrays import Floats, Indices
+from linform.arrays import Floats
 from linform.errors import LinformError
+from linform.inference.diagnostics.row_influence import RowInfluence
 from linform.inference.estimate import Estimate
-from linform.inference.leverage import ExtremeRows, Projection, extreme_rows, whiten
-from linform.linalg.blocks import Block
-from linform.linalg.rows import Part
 
 if TYPE_CHECKING:
     from linform.design.parts import TablePart
-
-
-@dataclass(frozen=True, eq=False)
-class RowInfluence:
-    """Measures blocks of rows. It holds no rows, so it can travel to workers.
-
-    Attributes
-    ----------
-    ssr
-        NaN where residuals cannot be judged: the fit is exact, or its inference is withheld.
-    root
-        The factorisation's, with NaN for the coefficients that are not identified.
-    """
-
-    projection: Projection
-    extreme: ExtremeRows | None
-    ssr: float
-    rank: int
-    df_resid: int
-    root: Floats
-
-    @classmethod
-    def of(cls, estimate: Estimate) -> "RowInfluence":
-        factors = estimate.factorization
-        projection = Projection.of(factors)
-        extreme = extreme_rows(estimate.rows, projection, factors.ssr)
-        ssr = np.nan if estimate.withheld or not factors.ssr else factors.ssr
-        root = np.where(estimate.identified[:, None], factors.root, np.nan)
-        return cls(projection, extreme, ssr, estimate.rank, estimate.df_resid, root)
-
-    @cached_property
-    def coef_shifts(self) -> Floats:
-        """Features by coefficients: ``(XᵀX)⁻¹ x`` for a row."""
-        return self.projection.basis @ self.root.T
-
-    def blocks(self, part: Part, positions: Indices | None = None) -> Iterator[Block]:
-        return self.projection.blocks(part, positions)
-
-    def measure(self, part: Part, block: Block) -> "Measures":
-        return Measures(self, part, block)
-
-    def frame(self, part: "TablePart", names: Sequence[str]) -> dict[str, Floats]:
-        """Some of the ``Measures`` for all of a part's rows."""
-        return dict(zip(names, self.collect(part, names), strict=True))
-
-    def collect(self, part: "TablePart", names: Sequence[str]) -> Floats:
-        """The named ``Measures`` one under another, with a column for each row of the part."""
-        sizes = [len(self.root) if name.startswith("dfbeta") else 1 for name in names]
-        values = np.empty((sum(sizes), len(part)))
-        for block in self.blocks(part):
-            measures = self.measure(part, block)
-            for name, rows in zip(names, np.split(values, np.cumsum(sizes)[:-1]), strict=True):
-                rows[:, block.rows] = getattr(measures, name)
-        return values
-
-
-class Measures:
-    """One block's measures, each computed on first use. Read them before the next block."""
-
-    def __init__(self, influence: RowInfluence, part: Part, block: Block) -> None:
-        self._fit, self._block = influence, block
-        self.resid = influence.projection.residuals(block)
-        self.hat_diag = influence.projection.leverage(block).clip(0, 1)
-        self._gaps = 1 - self.hat_diag
-        self._held = None if influence.extreme is None else influence.extreme.find(part, block)
-        if influence.extreme is not None and self._held is not None:
-            numbers, positions = self._held
-            gaps = influence.extreme.gaps[numbers]
-            self.hat_diag[positions[gaps == 0]] = 1
-            self._gaps[positions] = np.where(gaps > 0, gaps, np.nan)
-
-    @cached_property
-    def standard_resid(self) -> Floats:
-        return self._judged(self._deleted * np.sqrt(self._gaps) / self._sigma)
-
-    @cached_property
-    def student_resid(self) -> Floats:
-        return self._judged(self._externally(self._deleted * np.sqrt(self._gaps)))
-
-    @cached_property
-    def dffits_internal(self) -> Floats:
-        values: Floats = self._deleted * np.sqrt(self.hat_diag) / self._sigma
-        return values
-
-    @cached_property
-    def dffits(self) -> Floats:
-        return self._externally(self._deleted * np.sqrt(self.hat_diag))
-
-    @cached_property
-    def cooks_d(self) -> Floats:
-        values: Floats = np.square(self.dffits_internal) / (self._fit.rank or np.nan)
-        return values
-
-    @cached_property
-    def resid_press(self) -> Floats:
-        weights = self._block.weights
-        if weights is None:
-            return self._deleted
-        return np.divide(self._deleted, np.sqrt(weights), out=self.resid.copy(), where=weights > 0)
-
-    @cached_property
-    def dfbeta(self) -> Floats:
-        values: Floats = self._block.times(self._fit.coef_shifts)
-        return values * whiten(self._block, self._deleted)
-
-    @cached_property
-    def dfbetas(self) -> Floats:
-        return self._externally(self.dfbeta / np.linalg.norm(self._fit.root, axis=1)[:, None])
-
-    @cached_property
-    def sigma2_not_obsi(self) -> Floats:
-        ssr = self._mended(self._fit.ssr - np.square(self._deleted) * self._gaps, "deleted_ssr")
-        weights = self._block.weights
-        df = self._fit.df_resid - (1 if weights is None else weights > 0)
-        values: Floats = ssr / np.where((df > 0) & (self._fit.ssr > 0), df, np.nan)
-        return values
-
-    @cached_property
-    def cov_ratio(self) -> Floats:
-        with np.errstate(over="ignore"):
-            values: Floats = (self.sigma2_not_obsi / self._sigma**2) ** self._fit.rank / self._gaps
-        return values
-
-    @cached_property
-    def _deleted(self) -> Floats:
-        return self._mended(whiten(self._block, self.resid) / self._gaps, "deleted")
-
-    @property
-    def _sigma(self) -> float:
-        return float(np.sqrt(self._fit.ssr / max(self._fit.df_resid, 1)))
-
-    def _mended(self, values: Floats, name: str) -> Floats:
-        if self._held is not None:
-            numbers, positions = self._held
-            values[positions] = getattr(self._fit.extreme, name)[numbers]
-        return values
-
-    def _externally(self, values: Floats) -> Floats:
-        # Infinite if the other rows are fitted exactly.
-        with np.errstate(divide="ignore", invalid="ignore"):
-            scaled: Floats = values / np.sqrt(self.sigma2_not_obsi)
-        return scaled
-
-    def _judged(self, values: Floats) -> Floats:
-        """A row without weight has no variance to judge its residual by."""
-        weights = self._block.weights
-        return values if weights is None else np.where(weights > 0, values, np.nan)
 
 
 _SUMMARY = ["cooks_d", "standard_resid", "hat_diag", "dffits_internal", "student_resid", "dffits"]
@@ -206,42 +56,92 @@ class Influence:
 
     @cached_property
     def hat_matrix_diag(self) -> Any:
-        """The leverages. They sum to the rank."""
+        """The leverages. They sum to the rank.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().get_influence().hat_matrix_diag[:2].round(3)
+        array([0.022, 0.027])
+        """
         return self._values("hat_diag")
 
     @cached_property
     def resid_studentized_internal(self) -> Any:
-        """Each residual over its standard error."""
+        """Each residual over its standard error.
+
+        Examples
+        --------
+        >>> influence = lf.ols("price ~ size", houses).fit().get_influence()
+        >>> influence.resid_studentized_internal[:2].round(3)
+        array([0.703, 0.671])
+        """
         return self._values("standard_resid")
 
     @property
     def resid_studentized(self) -> Any:
-        """The same as ``resid_studentized_internal``."""
+        """The same as ``resid_studentized_internal``.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().get_influence().resid_studentized[:2].round(3)
+        array([0.703, 0.671])
+        """
         return self.resid_studentized_internal
 
     @cached_property
     def resid_studentized_external(self) -> Any:
-        """Each residual over its standard error, with the noise measured on the other rows."""
+        """Each residual over its standard error, with the noise measured on the other rows.
+
+        Examples
+        --------
+        >>> influence = lf.ols("price ~ size", houses).fit().get_influence()
+        >>> influence.resid_studentized_external[:2].round(3)
+        array([0.699, 0.667])
+        """
         return self._values("student_resid")
 
     @cached_property
     def resid_press(self) -> Any:
-        """Each row's error of prediction from the fit without it."""
+        """Each row's error of prediction from the fit without it.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().get_influence().resid_press[:2].round()
+        array([46597., 44584.])
+        """
         return self._values("resid_press")
 
     @cached_property
     def sigma2_not_obsi(self) -> Any:
-        """The residual variance of the fit without each row."""
+        """The residual variance of the fit without each row.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().get_influence().sigma2_not_obsi[:2].round(-7)
+        array([4.35e+09, 4.35e+09])
+        """
         return self._values("sigma2_not_obsi")
 
     @cached_property
     def cov_ratio(self) -> Any:
-        """The determinant of the coefficients' covariance without each row, over that with it."""
+        """The determinant of the coefficients' covariance without each row, over that with it.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().get_influence().cov_ratio[:2].round(3)
+        array([1.046, 1.053])
+        """
         return self._values("cov_ratio")
 
     @cached_property
     def cooks_distance(self) -> tuple[Any, Any]:
-        """Cook's distances, and the tail probability of each under F."""
+        """Cook's distances, and the tail probability of each under F.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().get_influence().cooks_distance[0][:2].round(4)
+        array([0.0055, 0.0062])
+        """
         from scipy.special import fdtrc
 
         distances = self._values("cooks_d")
@@ -249,22 +149,46 @@ class Influence:
 
     @cached_property
     def dffits(self) -> tuple[Any, float]:
-        """How far each row moves its own fitted value, in standard errors; and the usual cutoff."""
+        """How far each row moves its own fitted value, in standard errors; and the usual cutoff.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().get_influence().dffits[0][:2].round(3)
+        array([0.104, 0.111])
+        """
         return self._values("dffits"), self._dffits_cutoff
 
     @cached_property
     def dffits_internal(self) -> tuple[Any, float]:
-        """``dffits`` with the noise measured on all rows."""
+        """``dffits`` with the noise measured on all rows.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().get_influence().dffits_internal[0][:2].round(3)
+        array([0.105, 0.111])
+        """
         return self._values("dffits_internal"), self._dffits_cutoff
 
     @cached_property
     def dfbeta(self) -> Any:
-        """Rows by coefficients: how far each row moves each coefficient."""
+        """Rows by coefficients: how far each row moves each coefficient.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().get_influence().dfbeta[0].round(1)
+        array([6.599e+02, 2.000e-01])
+        """
         return _array(self._frame(["dfbeta"], self._estimate.design.names))
 
     @cached_property
     def dfbetas(self) -> Any:
-        """``dfbeta`` in standard errors."""
+        """``dfbeta`` in standard errors.
+
+        Examples
+        --------
+        >>> lf.ols("price ~ size", houses).fit().get_influence().dfbetas[0].round(3)
+        array([0.025, 0.014])
+        """
         return _array(self._frame(["dfbetas"], self._estimate.design.names))
 
     @cached_property
@@ -288,7 +212,8 @@ class Influence:
 
 
 def _one(part: "TablePart", influence: RowInfluence, name: str) -> Floats:
-    return influence.frame(part, [name])[name]
+    values: Floats = influence.collect(part, [name])[0]
+    return values
 
 
 def _several(

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from linform.arrays import Floats, Indices, Positions
-from linform.inference.diagnostics.influence import RowInfluence
+from linform.inference.diagnostics.row_influence import RowInfluence
 from linform.linalg.blocks import Block, Panel
 
 if TYPE_CHECKING:

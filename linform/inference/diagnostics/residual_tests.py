@@ -8,8 +8,8 @@ import numpy as np
 
 from linform.arrays import EPS, Indices
 from linform.expressions.nodes import Column
-from linform.inference.diagnostics.influence import RowInfluence
 from linform.inference.diagnostics.residual_sums import Reader, merged
+from linform.inference.diagnostics.row_influence import RowInfluence
 from linform.inference.estimate import Estimate
 from linform.inference.uncertainty import f_p_value
 

@@ -15,7 +15,8 @@ from linform.expressions.deferred import Deferred
 from linform.expressions.functions import COMPARISONS
 from linform.expressions.nodes import Call, Column, Constant, Learned, Node, Pure, varies
 from linform.expressions.operands import numbers
-from linform.expressions.scope import Scope, States
+from linform.expressions.scope import Scope
+from linform.expressions.states import States
 from linform.inference.effects import basis_derivatives
 from linform.inference.effects.differences import Extent, differenced
 

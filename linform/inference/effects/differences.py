@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from linform.arrays import EPS, Floats
-from linform.data.columns import as_floats, kind_of
+from linform.data.columns import kind_of
+from linform.data.numeric import as_floats
 from linform.data.table import Table
 from linform.errors import LinformError
 from linform.expressions.deferred import computed

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats, Mask
-from linform.data.columns import as_floats
+from linform.data.numeric import as_floats
 from linform.design.design import Design
 from linform.design.parts import TablePart
 from linform.errors import LinformError, RankDeficiencyWarning, listing, warn

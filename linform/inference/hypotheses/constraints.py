@@ -14,6 +14,7 @@ import patsy
 
 from linform.arrays import Floats
 from linform.errors import LinformError, counted, listing
+from linform.inference.rank import linear_sum
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?!\w)"
 _TOKEN = re.compile(rf"{_NUMBER}|\w+|\S")
@@ -55,12 +56,8 @@ def read_constraints(given: Any, names: Sequence[str]) -> Floats:
 
 def spell(constraint: Floats, names: Sequence[str]) -> str:
     """One row of ``[L | -q]`` as an equation."""
-    text = ""
-    for column in np.flatnonzero(constraint[:-1]).tolist():
-        size = abs(constraint[column])
-        text += " - " if constraint[column] < 0 else " + "
-        text += names[column] if size == 1 else f"{size:.10g} * {names[column]}"
-    return f"{'-' if text[1] == '-' else ''}{text[3:]} = {0 - constraint[-1]:.10g}"
+    multiples = ((names[j], constraint[j]) for j in np.flatnonzero(constraint[:-1]).tolist())
+    return f"{linear_sum(multiples, digits=10)} = {-constraint[-1]:z.10g}"
 
 
 def _read(given: Any, names: Sequence[str]) -> tuple[Any, Any]:
@@ -219,5 +216,8 @@ def _operand(text: str) -> str:
     for at, letter in enumerate(text):
         if not depth and letter in _OPERATORS and letter != "(":
             return text[:at].strip()
-        depth += (letter in "([") - (letter in ")]")
+        if letter in "([":
+            depth += 1
+        elif letter in ")]":
+            depth -= 1
     return text.strip()

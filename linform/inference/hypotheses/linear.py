@@ -139,6 +139,13 @@ class FTest:
 
     @property
     def statistic(self) -> float:
+        """The same as ``fvalue``.
+
+        Examples
+        --------
+        >>> round(lf.ols("price ~ size", houses).fit().f_test("size").statistic, 1)
+        122.3
+        """
         return self.fvalue
 
     def summary(self) -> str:
@@ -157,13 +164,11 @@ class FTest:
         return self.summary()
 
 
-def t_test(
-    estimate: Estimate, covariance: Covariance, constraints: Any, use_t: Any = None
-) -> TTest:
+def t_test(estimate: Estimate, covariance: Covariance, constraints: Any, use_t: Any) -> TTest:
     if use_t is not None:
         covariance = replace(covariance, use_t=checked_use_t(use_t))
     rows = _identified(estimate, constraints)
-    # The effect is no departure plus q: a large q would round it away.
+    # The effect is measured from 0, not from q: a large q would round it away.
     unshifted = np.column_stack([rows[:, :-1], np.zeros(len(rows))])
     effects, directions = departures(estimate.factorization, unshifted)
     if not estimate.solution.exact:
@@ -189,7 +194,7 @@ def f_test(estimate: Estimate, covariance: Covariance, constraints: Any) -> FTes
 
 
 def compare_f_test(
-    estimate: Estimate, restricted: Estimate, covariances: Sequence[Covariance] = ()
+    estimate: Estimate, restricted: Estimate, covariances: Sequence[Covariance]
 ) -> tuple[float, float, float]:
     """F, its p-value and the number of constraints that lead from one fit to the other."""
     gain, df = nested_step(restricted, estimate, "Call it as larger.compare_f_test(smaller).")
@@ -208,7 +213,9 @@ def compare_f_test(
 def _identified(estimate: Estimate, constraints: Any) -> Floats:
     factors, names = estimate.factorization, estimate.design.names
     rows = read_constraints(constraints, names)
-    for row in rows[~estimable(estimate, rows[:, :-1])][:1]:
+    unidentified = rows[~estimable(estimate, rows[:, :-1])]
+    if len(unidentified):
+        row = unidentified[0]
         involved = {names[column] for column in np.flatnonzero(row[:-1]).tolist()}
         causes = (
             equation(name, combination)
@@ -226,7 +233,7 @@ def _identified(estimate: Estimate, constraints: Any) -> Floats:
 def _independent(estimate: Estimate, rows: Floats) -> Floats:
     """Leave out constraints that follow from the others, and refuse any that contradict them."""
     # An estimable constraint is settled by what it says of the columns that are kept.
-    matrix = rows[:, :-1] * estimate.factorization.kept
+    matrix = np.where(estimate.factorization.kept, rows[:, :-1], 0.0)
     matrix = matrix[:, matrix.any(axis=0)]
     if np.count_nonzero(matrix, axis=0).max(initial=0) <= 1 and matrix.any(axis=1).all():
         return rows
@@ -239,9 +246,10 @@ def _independent(estimate: Estimate, rows: Floats) -> Floats:
     shares = np.linalg.solve(r[:count, :count], r[:count, count:])
     constants = (rows[:, -1] / lengths)[order]
     misfits = np.abs(constants[count:] - constants[:count] @ shares)
-    for number in order[count:][misfits > 1e-9 * np.abs(constants).max()][:1]:
+    contradicting = rows[order[count:][misfits > 1e-9 * np.abs(constants).max()]]
+    if len(contradicting):
         raise LinformError(
-            f"The constraint {spell(rows[number], estimate.design.names)} contradicts the others, "
-            "so no coefficients could meet them all. Remove one."
+            f"The constraint {spell(contradicting[0], estimate.design.names)} contradicts the "
+            "others, so no coefficients could meet them all. Remove one."
         )
     return rows.take(np.sort(order[:count]), axis=0)

@@ -13,7 +13,7 @@ import numpy as np
 
 from linform.arrays import EPS, Floats, Indices
 from linform.errors import LinformError, LinformWarning, counted, warn
-from linform.inference.covariance.cluster import add_by_group
+from linform.inference.covariance.scores import add_by_group
 from linform.inference.estimate import Estimate
 from linform.inference.leverage import Projection, positions_of, whiten
 from linform.inference.uncertainty import Covariance
@@ -44,7 +44,8 @@ def nested_step(smaller: Estimate, larger: Estimate, order_remedy: str) -> tuple
             "with lf.cross_validate."
         )
     df = larger.rank - smaller.rank
-    return max(smaller.factorization.ssr - larger.factorization.ssr, 0.0) if df else 0.0, df
+    gain = max(smaller.factorization.ssr - larger.factorization.ssr, 0.0) if df else 0.0
+    return gain, df
 
 
 def require_least_squares(estimate: Estimate, task: str) -> None:
@@ -53,12 +54,12 @@ def require_least_squares(estimate: Estimate, task: str) -> None:
 
 
 def warn_if_robust(covariances: Iterable[Covariance], test: str) -> None:
-    for kind in sorted({covariance.kind for covariance in covariances} - {"nonrobust"})[:1]:
+    if robust := {covariance.kind for covariance in covariances} - {"nonrobust"}:
         warn(
             LinformWarning(
                 f"{test} compares sums of squares, which assumes independent errors of equal "
-                f"variance, and ignores cov_type={kind!r}. For robust tests use f_test, or "
-                "anova_lm(fit, typ=2)."
+                f"variance, and ignores cov_type={min(robust)!r}. For robust tests use f_test, "
+                "or anova_lm(fit, typ=2)."
             )
         )
 

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats, Indices
-from linform.data.columns import as_floats, kind_of
+from linform.data.columns import kind_of
+from linform.data.numeric import as_floats
 from linform.errors import LinformError
 from linform.inference.effects.curves import Curves
 from linform.inference.effects.settings import check_column

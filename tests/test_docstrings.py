@@ -1,0 +1,54 @@
+"""Every public name has a NumPy-style docstring with an example. pytest runs the examples."""
+
+import inspect
+import re
+from functools import cached_property
+
+import pytest
+
+import linform as lf
+from linform.groups import GroupFits
+from linform.inference.diagnostics.influence import Influence
+from linform.inference.hypotheses.linear import FTest, TTest
+from linform.inference.prediction import Prediction
+from linform.report.comparison import Comparison
+from linform.report.plots import Plots
+from linform.report.report import Report
+
+CLASSES = [
+    lf.Model,
+    lf.Fit,
+    GroupFits,
+    Prediction,
+    Influence,
+    TTest,
+    FTest,
+    Report,
+    Comparison,
+    Plots,
+]
+SUMMARY_THEN_EXAMPLE = re.compile(r"\S[^\n]*\n\n(.*\n)?Examples\n-{8}\n>>> ", re.DOTALL)
+
+
+def undocumented(members):
+    """By ``__doc__``, since ``inspect.getdoc`` would lend a class the docstring of its base."""
+    docs = {name: inspect.cleandoc(member.__doc__ or "") for name, member in members.items()}
+    return [name for name, doc in docs.items() if not SUMMARY_THEN_EXAMPLE.match(doc)]
+
+
+def test_the_exported_names():
+    assert undocumented({name: getattr(lf, name) for name in lf.__all__}) == []
+
+
+@pytest.mark.parametrize("owner", CLASSES, ids=lambda owner: owner.__name__)
+def test_a_class_and_its_methods_and_properties(owner):
+    members = {
+        name: member
+        for base in owner.__mro__
+        if base.__module__.startswith("linform")
+        for name, member in vars(base).items()
+        if not name.startswith("_")
+        and (callable(member) or isinstance(member, property | cached_property))
+    }
+    assert members
+    assert undocumented({owner.__name__: owner, **members}) == []
