@@ -1,13 +1,11 @@
-"""Any dtype to numbers or to codes, with a mask of what is missing.
+"""The form in which a column of any dtype travels, its kind, and which rows it lacks.
 
 Plain numbers and booleans travel as NumPy arrays. A Series is kept only where it says more:
 text, categories, dates, durations, and integers or booleans with gaps.
 """
 
 import datetime
-from collections.abc import Sequence
 from decimal import Decimal
-from functools import partial
 from math import isnan
 from numbers import Real
 from typing import Any, TypeAlias
@@ -16,8 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from linform.arrays import Floats, Indices, Mask
-from linform.data.postponed import postponed
+from linform.arrays import Floats, Mask
 from linform.errors import DataError
 
 Values: TypeAlias = NDArray[Any] | pd.Series
@@ -25,10 +22,8 @@ Values: TypeAlias = NDArray[Any] | pd.Series
 #: In ``attrs`` of a column of timestamps: whether it was given as ``datetime.date`` objects.
 CALENDAR_DAYS = "calendar days"
 
-_FEW = 1024
-_DAY = np.timedelta64(1, "D")
-_TIMES = (datetime.date, datetime.timedelta, pd.Period)
-_NUMBERS = (Real, Decimal, np.bool_)
+NUMBER_TYPES = (Real, Decimal, np.bool_)
+_KINDS = {"b": "boolean", "f": "number", "i": "number", "u": "number", "M": "date", "m": "duration"}
 _PLAIN = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
 
 
@@ -94,7 +89,7 @@ def _from_objects(series: pd.Series) -> Values:
             return typed("Int64")
         # Longer integers are identifiers, whose digits float64 would lose.
         return typed("UInt64") if low >= 0 and high < 2**64 else series
-    if all_are(*_NUMBERS):
+    if all_are(*NUMBER_TYPES):
         return cells.astype(np.float64)
     if types == {datetime.date}:
         return as_calendar_days(typed("datetime64[us]"))
@@ -110,72 +105,18 @@ def as_calendar_days(stamps: Any) -> pd.Series:
     return stamps
 
 
-def as_moments(values: Any) -> Any:
-    """Periods as the timestamps at which they start, and anything else as it is."""
-    if isinstance(getattr(values, "dtype", None), pd.PeriodDtype):
-        return values.dt.to_timestamp()
-    return values.start_time if isinstance(values, pd.Period) else values
-
-
-def _is_number(cell: object) -> bool:
-    return isinstance(cell, _NUMBERS)
-
-
 def kind_of(values: Any) -> str:
     """``boolean``, ``number``, ``date``, ``duration`` or ``label``, for a column or a scalar."""
     dtype = getattr(values, "dtype", None)
-    if dtype is None:
-        if isinstance(values, _TIMES):
-            return "duration" if isinstance(values, datetime.timedelta) else "date"
-        return (
-            "boolean" if isinstance(values, bool) else "number" if _is_number(values) else "label"
-        )
-    return _KINDS.get(dtype.kind) or ("date" if isinstance(dtype, pd.PeriodDtype) else "label")
-
-
-_KINDS = {"b": "boolean", "f": "number", "i": "number", "u": "number", "M": "date", "m": "duration"}
-
-
-def as_numbers(values: Any, name: str = "The value") -> Any:
-    """An array or scalar that NumPy can compute with. Dates and durations become days."""
-    kind = kind_of(values)
-    if kind == "label":
-        return _labels_as_numbers(values, name)
-    if not isinstance(values, pd.Series):
-        if kind in ("date", "duration"):
-            return as_numbers(pd.Series([values]))[0]
-        return values if isinstance(values, np.ndarray) else float(values)
-    if kind in ("boolean", "number"):
-        return values.to_numpy(np.float64, na_value=np.nan)
-    values = as_moments(values)
-    if isinstance(values.dtype, pd.DatetimeTZDtype):
-        values = values.dt.tz_convert(None)
-    stamps = values.to_numpy()
-    return (stamps - np.datetime64(0, "D") if kind == "date" else stamps) / _DAY
-
-
-def as_floats(values: Any, name: str = "The value") -> Floats:
-    return np.asarray(as_numbers(values, name), np.float64)
-
-
-def _labels_as_numbers(values: Any, name: str) -> Any:
-    if not isinstance(values, pd.Series):
-        raise DataError(f"{values!r} is used as a number, but it is not one.")
-    present = values.dropna()
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        plain = normalize(values.astype(object))
-        if kind_of(plain) != "label":
-            return as_numbers(plain)
-    elif all(map(_is_number, present)):
-        return values.to_numpy(object, na_value=np.nan).astype(np.float64)
-    name = name if values.name is None else f"Column {values.name!r}"
-    unreadable = present[pd.to_numeric(present.astype(str), errors="coerce").isna().to_numpy()]
-    example = (unreadable if len(unreadable) else present).iloc[:1]
-    raise DataError(
-        f"{name} is needed as numbers, but it holds text such as {example.iloc[0]!r} "
-        f"(row {example.index.tolist()[0]!r}). Convert it first, with pd.to_numeric or "
-        "pd.to_datetime, or read the file with the right decimal=, thousands= and na_values=."
-    )
+    if dtype is not None:
+        return _KINDS.get(dtype.kind) or ("date" if isinstance(dtype, pd.PeriodDtype) else "label")
+    if isinstance(values, datetime.timedelta):
+        return "duration"
+    if isinstance(values, datetime.date | pd.Period):
+        return "date"
+    if isinstance(values, bool):
+        return "boolean"
+    return "number" if isinstance(values, NUMBER_TYPES) else "label"
 
 
 def missing_mask(values: Values) -> Mask | None:
@@ -194,50 +135,3 @@ def _is_plainly_whole(values: Floats) -> bool:
     # NaN shows in the maximum, which needs no mask. A dot product would wake BLAS's threads,
     # which then spin on the cores that a Parquet reader needs.
     return values.flags.c_contiguous and not isnan(values.max(initial=0))
-
-
-def encode(values: Values) -> tuple[Indices, list[Any]]:
-    """Codes (-1 where missing) and the distinct values, as Python objects."""
-    codes, distinct = factorize(values)
-    return codes, _as_python(distinct)
-
-
-def factorize(values: Values) -> tuple[Indices, Any]:
-    """Codes (-1 where missing) and an array of the distinct values."""
-    if isinstance(values, pd.Series) and isinstance(values.dtype, pd.CategoricalDtype):
-        return values.array.codes, values.dtype.categories
-    try:
-        # Left to itself, pandas sizes its table for a new value in every row. Only an array
-        # takes the hint.
-        in_numpy = isinstance(values.dtype, np.dtype) and values.dtype.kind not in "Mm"
-        cells = np.asarray(values) if in_numpy else values
-        codes, distinct = pd.factorize(cells, size_hint=_expected_distinct(cells))
-    except TypeError as error:
-        raise DataError(
-            f"Column {getattr(values, 'name', None)!r} holds cells that are neither numbers nor "
-            f"labels ({error}). Give each row one plain value."
-        ) from None
-    return codes, distinct
-
-
-def _expected_distinct(cells: Any) -> int:
-    """A table of objects is slow to grow, so one for an ID starts at its full size."""
-    if cells.dtype == object and len(cells) > 64 * _FEW:
-        sample = cells[np.random.default_rng(0).choice(len(cells), _FEW, replace=False)]
-        if len(set(sample)) == _FEW:
-            return len(cells)
-    return min(len(cells), _FEW)
-
-
-def labels(distinct: Any) -> Sequence[Any]:
-    """An array of distinct values, as Python objects."""
-    return postponed(len(distinct), partial(_as_python, distinct))
-
-
-def _as_python(distinct: Any) -> list[Any]:
-    if isinstance(distinct.dtype, pd.StringDtype):
-        return list(distinct.to_numpy(object))
-    items: list[Any] = distinct.tolist()
-    if distinct.dtype != object:
-        return items
-    return [item.item() if isinstance(item, np.generic) else item for item in items]

@@ -1,21 +1,19 @@
 """The source for a Dask DataFrame: each pass is a tree reduction on the caller's scheduler."""
 
-import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
-from linform.arrays import Floats, Mask
-from linform.data.alignment import align, true_rows
-from linform.data.columns import normalize
-from linform.data.parquet_files import ParquetFiles
-from linform.data.source import PEEK_ROWS, PerRow, Source, added_name, side_by_side
+from linform.data import dask_tasks as tasks
+from linform.data.dask_marks import FirstPass
+from linform.data.parquet_dataset import ParquetDataset
+from linform.data.source import PEEK_ROWS, PerRow, Source, added_name
 from linform.data.table import Table
 from linform.errors import DataError, LinformError
 from linform.extras import require
@@ -25,34 +23,7 @@ dd = require("dask.dataframe", "dask")
 
 T = TypeVar("T")
 
-FAN_IN = 8
-# A shuffle moves whole runs of rows, so this many of them show whether the order changed.
-_ORDER_ROWS = 4096
-
-_REORDERED = (
-    "This result depends on the rows' positions, but the Dask DataFrame gives its rows in another "
-    "order each time, as after a merge or a shuffle. Make the model on data.persist()."
-)
-
-
-@dataclass
-class _Seen:
-    """The first pass's ``_marks``, a row for each partition, to compare later passes with."""
-
-    marks: Floats | None = None
-    reordered: bool = False
-
-    def compare(self, marks: Floats) -> None:
-        if self.marks is None:
-            self.marks = marks
-        same = _are_same(marks, self.marks)
-        self.reordered |= not same[:, 0].all()
-        if not same[:, 1:].all():
-            raise DataError(
-                f"Partition {same[:, 1:].all(axis=1).argmin()} of the Dask DataFrame changed "
-                "between two passes. Keep its files as they are, or fix its rows with "
-                "data.persist(), and make the model again."
-            )
+_FAN_IN = 8
 
 
 class DaskSource(Source):
@@ -68,7 +39,7 @@ class DaskSource(Source):
         # Each added column, and the subset, is the name of a column or else a Dask Series.
         self._added: dict[str, Any] = {}
         self._subset: Any = None
-        self._seen = _Seen()
+        self._first_pass = FirstPass()
         self._delayed: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -84,7 +55,7 @@ class DaskSource(Source):
         selection = copy(self)
         # The caller's object changes when they assign a column to it. Its copy does not.
         selection._frame = self._frame.copy()
-        selection._used, selection._seen = list(names), _Seen()
+        selection._used, selection._first_pass = list(names), FirstPass()
         if subset is not None:
             selection._subset = self._per_partition("subset", subset)
         return selection
@@ -100,41 +71,41 @@ class DaskSource(Source):
 
     def tables(self) -> Iterator[Table]:
         for number, partition in enumerate(self._partitions()):
-            yield _table(self._compute(partition)[0], number)
+            yield tasks.as_table(self._compute(partition)[0], number)
 
     def first(self, find: Callable[[Table], T | None]) -> T | None:
-        task, partitions = dask.delayed(functools.partial(_apply, find)), self._partitions()
+        task = dask.delayed(partial(tasks.on_table, find))
+        partitions = self._partitions()
         # A filter can empty any number of leading partitions, so each round tries more of them.
         start, stop = 0, 1
         while start < len(partitions):
             for found in self._compute(*map(task, partitions[start:stop], range(start, stop))):
                 if found is not None:
                     return cast(T, found)
-            start, stop = stop, stop * FAN_IN
+            start, stop = stop, stop * _FAN_IN
         return None
 
     def reduce(self, summarise: Callable[[Table], T], merge: Callable[[T, T], T]) -> T:
-        leaf = dask.delayed(functools.partial(_summarise, summarise, self._used))
-        branch = dask.delayed(functools.partial(_merge, merge))
+        leaf = dask.delayed(partial(tasks.summarise_marked, summarise, self._used))
+        branch = dask.delayed(partial(tasks.merge_marked, merge))
         level = [leaf(partition, number) for number, partition in enumerate(self._partitions())]
         while len(level) > 1:
-            level = [branch(*level[at : at + FAN_IN]) for at in range(0, len(level), FAN_IN)]
+            level = [branch(*level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
         summary: T
         summary, marks = self._compute(*level)[0]
-        self._seen.compare(np.array(marks))
+        self._first_pass.compare(np.array(marks))
         return summary
 
     def per_row(self, compute: PerRow, numbered: bool = True) -> Any:
-        return self._mapped(self._rows(self._used), functools.partial(_apply, compute), numbered)
+        return self._mapped(self._rows(self._used), partial(tasks.on_table, compute), numbered)
 
     def augmented(self, compute: PerRow, numbered: bool = True) -> Any:
         # One task makes both, since a shuffle that ran twice could give the rows in two orders.
-        task = functools.partial(_augment, compute, [*self._used, *self._added], self._names)
+        task = partial(tasks.augment, compute, [*self._used, *self._added], self._names)
         return self._mapped(self._rows(self._names), task, numbered)
 
     def require_fixed_order(self) -> None:
-        if self._seen.reordered:
-            raise DataError(_REORDERED)
+        self._first_pass.require_fixed_order()
 
     def peek(self) -> pd.DataFrame:
         head = self._frame.partitions[0].map_partitions(pd.DataFrame.head, PEEK_ROWS)
@@ -154,7 +125,7 @@ class DaskSource(Source):
         for step in self._frame.expr.walk():
             path = step.path if type(step).__name__.startswith("ReadParquet") else None
             if isinstance(path, str) and os.path.exists(path):
-                files = ParquetFiles(Path(path))
+                files = ParquetDataset(Path(path))
                 for name in self._used:
                     if name in files.names:
                         files.type_of(name)
@@ -166,9 +137,9 @@ class DaskSource(Source):
             # skip partitions as it sees fit.
             return rows.map_partitions(task, meta=meta, enforce_metadata=False)
         self.require_fixed_order()
-        lazy, marks = dask.delayed(functools.partial(_in_order, task, self._used)), self._seen.marks
+        lazy = dask.delayed(partial(tasks.in_order, task, self._used))
         results = [
-            lazy(partition, number, None if marks is None else marks[number, 0])
+            lazy(partition, number, self._first_pass.order_of(number))
             for number, partition in enumerate(_split(rows))
         ]
         divisions = self._frame.divisions if self._frame.known_divisions else None
@@ -208,7 +179,7 @@ class DaskSource(Source):
         meta = dd.utils.make_meta(frame)
         meta = meta.assign(**{name: pd.Series(dtype=each.dtype) for name, each in given.items()})
         return frame.map_partitions(
-            functools.partial(_assemble, list(given)),
+            partial(tasks.assemble, list(given)),
             subset,
             *given.values(),
             meta=meta,
@@ -227,77 +198,3 @@ def _split(frame: Any) -> Any:
     # Simplifying reads only the used columns. Full optimisation would also join Parquet files,
     # by a rule that depends on those columns, and so renumber the partitions.
     return frame.simplify().to_delayed(optimize_graph=False)
-
-
-def _assemble(names: list[str], frame: pd.DataFrame, subset: Any, *beside: pd.Series) -> Any:
-    """The subset's rows, with the values that were given beside the data under these names."""
-    chosen = None
-    if isinstance(subset, str):
-        chosen = true_rows(_table(frame, 0).values(subset), subset)
-    elif subset is not None:
-        chosen = true_rows(normalize(align("subset", subset, frame.index)))
-    added = {
-        name: align(name.strip("<>"), values, frame.index, chosen)
-        for name, values in zip(names, beside, strict=True)
-    }
-    return (frame if chosen is None else frame.take(chosen)).assign(**added)
-
-
-def _table(frame: pd.DataFrame, number: int) -> Table:
-    return Table({str(label): values for label, values in frame.items()}, frame.index, number)
-
-
-def _apply(function: Callable[[Table], T], frame: pd.DataFrame, number: int = 0) -> T:
-    return function(_table(frame, number))
-
-
-def _augment(
-    compute: PerRow, used: list[str], names: list[str], frame: pd.DataFrame, number: int = 0
-) -> pd.DataFrame:
-    labels = frame.columns.map(str)
-    results = compute(_table(frame.loc[:, labels.isin(used)], number))
-    return side_by_side(frame.loc[:, labels.isin(names)], results)
-
-
-def _summarise(
-    summarise: Callable[[Table], T], used: list[str], frame: pd.DataFrame, number: int
-) -> tuple[T, list[Floats]]:
-    table = _table(frame, number)
-    return summarise(table), [_marks(table, used)]
-
-
-def _in_order(
-    task: Callable[..., T], used: list[str], frame: pd.DataFrame, number: int, order: float | None
-) -> T:
-    if order is not None and not _are_same(_marks(_table(frame, number), used)[0], order):
-        raise DataError(_REORDERED)
-    return task(frame, number)
-
-
-def _marks(table: Table, used: list[str]) -> Floats:
-    """A number that changes with the rows' order, then some that change only with their values."""
-    squares, order = [], 0.0
-    for name in used:
-        values = table.values(name)
-        if not isinstance(values, np.ndarray):
-            squares.append(0.0)
-            continue
-        values = values.astype(np.float64, copy=False)
-        if table.missing(name) is not None:
-            values = values[~np.isnan(values)]
-        squares.append(float(np.vdot(values, values)))
-        if not order:
-            some = np.abs(values[:: len(values) // _ORDER_ROWS + 1])
-            order = float(np.vdot(some, np.arange(1.0, len(some) + 1)))
-    return np.array([order, len(table), *squares])
-
-
-def _are_same(marks: Any, others: Any) -> Mask:
-    # The tolerance allows for a shuffle upstream that adds up in another order.
-    same: Mask = np.isclose(marks, others, rtol=1e-9, atol=0)
-    return same
-
-
-def _merge(merge: Callable[[T, T], T], *results: tuple[T, list[Floats]]) -> tuple[T, list[Floats]]:
-    summary = functools.reduce(merge, (summary for summary, _ in results))
-    return summary, [mark for _, marks in results for mark in marks]

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats, Mask
-from linform.data.columns import as_numbers
-from linform.data.diagnosis import fold
+from linform.data.numeric import as_numbers
 from linform.data.table import Table
+from linform.data.text_cells import fold
 from linform.errors import DataError, LinformWarning, listing
 
 _TOTAL = re.compile(

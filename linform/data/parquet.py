@@ -14,7 +14,7 @@ from linform.arrays import Indices
 from linform.data.alignment import align, subset_positions, true_rows
 from linform.data.arrow_columns import from_arrow, pa
 from linform.data.columns import Values
-from linform.data.parquet_files import ParquetFiles
+from linform.data.parquet_dataset import ParquetDataset
 from linform.data.source import PEEK_ROWS, PerRow, Source, added_name
 from linform.data.table import Table
 from linform.errors import DataError
@@ -34,7 +34,7 @@ class ParquetSource(Source):
     """
 
     def __init__(self, path: Path) -> None:
-        self._files = ParquetFiles(path)
+        self._files = ParquetDataset(path)
         self._types: dict[str, Any] = {}
         self._added: dict[str, pd.Series] = {}
         self._size = _FEWEST_ROWS

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 
-from linform.data.diagnosis import why_absent
+from linform.data.absent_columns import why_absent
 from linform.data.table import Table
 from linform.errors import DataError, LinformWarning
 

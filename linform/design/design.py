@@ -23,7 +23,7 @@ from linform.design.structure import Structure
 from linform.design.variables import Variable
 from linform.errors import DataError, FormulaError
 from linform.expressions.nodes import Node
-from linform.expressions.scope import States
+from linform.expressions.states import States
 from linform.linalg.rows import Layout
 
 _KINDS = {
@@ -112,7 +112,8 @@ class Design:
             raise FormulaError("The formula gives no column to fit.")
 
     def nodes(self, response: bool) -> list[Node]:
-        return [self.response.node] * response + [v.node for v in self.variables.values()]
+        nodes = [variable.node for variable in self.variables.values()]
+        return [self.response.node, *nodes] if response else nodes
 
     def part(
         self,

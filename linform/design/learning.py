@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from linform.data.diagnosis import why_absent
+from linform.data.absent_columns import why_absent
 from linform.data.memory import MemorySource
 from linform.data.opening import open_source
 from linform.data.source import Source
@@ -14,7 +14,8 @@ from linform.data.table import Table
 from linform.design.census import Census
 from linform.design.centres import Centre, choose_centres
 from linform.design.design import Design, times_in
-from linform.design.observations import Observations, Reader
+from linform.design.observations import Observations
+from linform.design.reader import Reader
 from linform.design.reading import Reading
 from linform.design.structure import Structure
 from linform.design.survey import Sighting, response_variable, settle, sight
@@ -23,7 +24,7 @@ from linform.errors import DataError, check_choice
 from linform.expressions.compiler import Compiled, compile_formula
 from linform.expressions.namespace import Namespace
 from linform.expressions.nodes import Column
-from linform.expressions.states import learn_states
+from linform.expressions.training import learn_states
 
 
 def observe(

@@ -1,6 +1,6 @@
 """The usable rows of one table, as blocks of features."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -11,13 +11,19 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats, Indices, Mask, Positions
-from linform.data.columns import Values, labels
+from linform.data.codes import labels
+from linform.data.columns import Values
 from linform.design.census import Census
 from linform.design.filling import Filler, Program
 from linform.design.reading import Reading
 from linform.design.variables import Variable
 from linform.errors import DataError, counted, listing
 from linform.linalg.blocks import Block
+
+TOO_LARGE = (
+    "Some values are so large that their products overflow float64. Look for a placeholder such "
+    "as 1e308 among them, or change their units."
+)
 
 
 class TablePart:
@@ -52,15 +58,17 @@ class TablePart:
         codes = {
             v.code: self._level_lookup(v, unseen) for v in variables if v.contrast and len(self)
         }
-        self.weights = None if weights is None else self._on_usable(weights)
+        self.weights = None if weights is None else self.on_usable(weights)
         sources = []
         if len(self):
             self._check_widths()
             sources = [reading.numbers(node) for node, _ in program.loads[:-1]]
-            # Without a response, its feature is zero.
-            offset = program.loads[-1][1][0][1]
-            absent = np.broadcast_to(offset, len(self.table)) if response is None else None
-            sources.append(reading.numbers(response.node) if response else absent)
+            if response:
+                sources.append(reading.numbers(response.node))
+            else:
+                # Less its centre, the response's feature is then zero.
+                _, [(_, centre, _)] = program.loads[-1]
+                sources.append(np.broadcast_to(centre, len(self.table)))
         self._filler = Filler(program, sources, codes)
 
     def __len__(self) -> int:
@@ -71,7 +79,11 @@ class TablePart:
         return self.table.index if self.usable is None else self.table.index.take(self.usable)
 
     def column(self, name: str) -> Values:
-        return self._on_usable(self.table.values(name))
+        return self.on_usable(self.table.values(name))
+
+    def on_usable(self, values: Any) -> Any:
+        """From a value for each row of the table."""
+        return values if self.usable is None else values.take(self.usable, axis=0)
 
     def response(self) -> Floats:
         assert self._response
@@ -87,12 +99,19 @@ class TablePart:
         part._whole = False
         return part
 
+    def unchecked(self) -> "TablePart":
+        """For a pass whose sums will show a value that is not finite."""
+        part = copy(self)
+        part.trusted = True
+        return part
+
     def census(self) -> Census:
         return Census.of(self.reading, self.usable, self._whole)
 
     def dropped(self) -> pd.Series:
         """For each row that lacks a value, the column responsible."""
-        return self.reading.dropped().iloc[: None if self._whole else 0]
+        dropped = self.reading.dropped()
+        return dropped if self._whole else dropped.iloc[:0]
 
     def blocks(self, precise: bool = False, positions: Indices | None = None) -> Iterator[Block]:
         """At least one, so that a result has its shape even where there are no rows."""
@@ -124,11 +143,26 @@ class TablePart:
         assert joined is not None
         return joined
 
+    def labelled(
+        self, compute: Callable[["TablePart"], Any], name: str | None, pad: bool
+    ) -> pd.Series | pd.DataFrame:
+        """This part's share of ``Observations.per_row``."""
+
+        def placed(values: Floats) -> Floats:
+            if not pad or self.usable is None:
+                return values
+            padded = np.full(len(self.table), False if values.dtype == bool else np.nan)
+            padded[self.usable] = values
+            return padded
+
+        result, index = compute(self), self.table.index if pad else self.index
+        if isinstance(result, Mapping):
+            columns = {key: placed(values) for key, values in result.items()}
+            return pd.DataFrame(columns, index, copy=False)
+        return pd.Series(placed(result), index, name=name, copy=False)
+
     def _in_table(self, rows: Positions) -> Positions:
         return rows if self.usable is None else self.usable[rows]
-
-    def _on_usable(self, values: Any) -> Any:
-        return values if self.usable is None else values.take(self.usable, axis=0)
 
     def _level_lookup(self, variable: Variable, unseen: str) -> Callable[[Positions], Indices]:
         assert variable.contrast
@@ -173,12 +207,6 @@ class TablePart:
                 undefined[rows] = ~np.isfinite(source[rows]).reshape(-1, variable.width).all(axis=1)
             self.reading.refuse_undefined(variable.code, undefined)
         raise DataError(TOO_LARGE)
-
-
-TOO_LARGE = (
-    "Some values are so large that their products overflow float64. Look for a placeholder such "
-    "as 1e308 among them, or change their units."
-)
 
 
 def _look_up(lookup: Indices, codes: Indices, rows: Positions) -> Indices:

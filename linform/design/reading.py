@@ -2,19 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats, Indices, Mask
-from linform.data.columns import as_floats, factorize, kind_of
+from linform.data.codes import factorize
+from linform.data.columns import kind_of
+from linform.data.numeric import as_floats
 from linform.data.table import Table
 from linform.errors import DataError, counted, listing
 from linform.expressions.deferred import computed
 from linform.expressions.nodes import Node
 from linform.expressions.operands import numbers
-from linform.expressions.scope import Scope, States
+from linform.expressions.scope import Scope
+from linform.expressions.states import States
+
+#: One more than ``listing`` shows, so that it can tell when there are further rows.
+ROWS_LISTED = 6
 
 
 class Reading:
@@ -102,8 +108,6 @@ class Reading:
         """Raise if any of these rows is complete. The message gets their count and labels."""
         rows = rows if self.missing is None else rows & ~self.missing
         if rows.any():
-            self._refuse(np.flatnonzero(rows), message)
-
-    def _refuse(self, rows: Indices, message: str) -> NoReturn:
-        labels = listing(self.table.index.take(rows[:6]).tolist())
-        raise DataError(message.format(f"{counted(len(rows), 'row')} (index {labels})"))
+            places = np.flatnonzero(rows)
+            labels = listing(self.table.index.take(places[:ROWS_LISTED]).tolist())
+            raise DataError(message.format(f"{counted(len(places), 'row')} (index {labels})"))

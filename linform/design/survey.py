@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 
 from linform import limits
-from linform.data.columns import CALENDAR_DAYS, Values, kind_of, labels
-from linform.data.diagnosis import (
+from linform.data.codes import labels
+from linform.data.columns import CALENDAR_DAYS, Values, kind_of
+from linform.data.postponed import postponed
+from linform.data.table import Table
+from linform.data.text_cells import (
     MOST_READ,
     intended_kind,
     is_blank,
     look_alike_levels,
     telling_cell,
 )
-from linform.data.postponed import postponed
-from linform.data.table import Table
 from linform.design.contrasts import Contrast
 from linform.design.reading import Reading
 from linform.design.variables import Variable

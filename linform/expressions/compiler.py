@@ -29,8 +29,8 @@ from linform.expressions.nodes import (
     varies,
 )
 from linform.expressions.operands import plain_scalar
-from linform.expressions.states import value_on_whole
 from linform.expressions.syntax import parse_expression
+from linform.expressions.training import value_on_whole
 from linform.expressions.translator import Translator
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linform.data.columns import Values, as_floats, normalize
+from linform.data.columns import Values, normalize
+from linform.data.numeric import as_floats
 from linform.expressions.deferred import computed
 from linform.expressions.operands import widened
 

@@ -8,13 +8,13 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from linform.data.diagnosis import why_absent
+from linform.data.absent_columns import why_absent
 from linform.data.source import Source
 from linform.errors import FormulaError
 from linform.expressions import known
-from linform.expressions.formula import outside_quotes, quote
 from linform.expressions.namespace import ABSENT, Namespace
 from linform.expressions.nodes import Column
+from linform.expressions.quoting import outside_quotes, quote
 
 
 class AbsentColumn(FormulaError):

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Mask
-from linform.data.columns import as_numbers, normalize
+from linform.data.columns import normalize
+from linform.data.numeric import as_numbers
 from linform.expressions.deferred import Deferred, computed
 
 

@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats, Indices, Mask
-from linform.data.columns import Values, as_floats, kind_of, normalize
+from linform.data.columns import Values, kind_of, normalize
+from linform.data.numeric import as_floats
 from linform.data.source import Source
 from linform.data.table import Table
 from linform.errors import LinformError
 from linform.expressions.nodes import Column, Foreign
 from linform.expressions.operands import series
-from linform.expressions.scope import Scope, States
+from linform.expressions.scope import Scope
+from linform.expressions.states import States
 
 _SPREAD = 32
 _MOST_KEPT = 500

@@ -1,69 +1,27 @@
 """Evaluates nodes on the rows of one table, under states that were learnt before."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import reduce
 from operator import or_
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linform.arrays import Mask
-from linform.data.columns import Values, as_floats, missing_mask
+from linform.data.columns import Values, missing_mask
+from linform.data.numeric import as_floats
 from linform.data.table import Table
-from linform.errors import FormulaError
 from linform.expressions import foreign
 from linform.expressions.deferred import Deferred, failure
 from linform.expressions.functions import LEAVES_GAPS, NEEDS_INTEGERS, PACKS, PURE
 from linform.expressions.nodes import Call, Column, Constant, Foreign, Learned, Node, Pure, varies
 from linform.expressions.operands import plain_scalar
 from linform.expressions.operators import keep_integers
+from linform.expressions.states import States
 from linform.expressions.transforms import STATISTICS, TRANSFORMS
-
-Texts: TypeAlias = tuple[str, ...]
-
-
-class States:
-    """What the training rows fixed.
-
-    ``values`` holds, by the text of each node, a transform's state, or a foreign call's result
-    where that is not a value per row. ``row_bound`` may be given as a function that finds it, so
-    that a fit which never meets new rows does not pay for the search.
-    """
-
-    def __init__(self, values: dict[str, Any], row_bound: Texts | Callable[[], Texts] = ()) -> None:
-        self.values = values
-        self._row_bound = row_bound
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return States, (self.values, self.row_bound)
-
-    @property
-    def row_bound(self) -> Texts:
-        """The calls whose value in a row depends on the other rows."""
-        found = self._row_bound
-        self._row_bound = found = found() if callable(found) else found
-        return found
-
-    def live(self, nodes: Iterable[Node]) -> Iterator[Node]:
-        """The nodes that evaluation reaches: those under a frozen result have done their work."""
-        for node in nodes:
-            if isinstance(node, Call) and (
-                node.text not in self.values or varies(node, self.values)
-            ):
-                yield from self.live(node.args if isinstance(node, Learned) else node.children)
-            yield node
-
-    def require_portable(self, nodes: Iterable[Node]) -> None:
-        """Refuse to evaluate these nodes on rows other than the fitted ones."""
-        reached = (node.text for node in self.live(nodes))
-        if self.row_bound and (text := next((t for t in reached if t in self.row_bound), None)):
-            raise FormulaError(
-                f"{text} depends on the other rows, so new rows would not get the "
-                "values that the fit used. Add it to the data as a column, and fit on that."
-            )
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from typing import Any
 from unicodedata import is_normalized
 
 from linform.errors import FormulaError
-from linform.expressions.formula import STRING
+from linform.expressions.quoting import STRING
 
 _LONGEST_CHAIN = 16
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats
-from linform.data.columns import as_moments
+from linform.data.numeric import as_moments
 from linform.errors import FormulaError
 from linform.expressions import orthogonal, splines
 from linform.expressions.deferred import Deferred, computed

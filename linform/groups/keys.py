@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Indices
-from linform.data.columns import encode
+from linform.data.codes import encode
 from linform.data.table import Table
 from linform.design.observations import Observations
 from linform.design.parts import TablePart
+from linform.design.reading import ROWS_LISTED
 from linform.errors import DataError
-from linform.groups.segments import code_type
-
-_ROWS_SHOWN = 6
+from linform.groups.coders import code_type
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +26,7 @@ class KeyCoder:
     numbers: dict[Hashable, int]
 
     def __call__(self, part: TablePart) -> Indices:
-        codes = self.of_table(part.table)
-        return codes if part.usable is None else codes.take(part.usable)
+        return part.on_usable(self.of_table(part.table))
 
     def of_table(self, table: Table) -> Indices:
         """For every row, usable or not."""
@@ -92,7 +90,7 @@ class _Census:
             counts,
             self.dtypes if self.labels else other.dtypes,
             self.unkeyed + other.unkeyed,
-            (self.unkeyed_rows + other.unkeyed_rows)[:_ROWS_SHOWN],
+            (self.unkeyed_rows + other.unkeyed_rows)[:ROWS_LISTED],
         )
 
 
@@ -119,12 +117,12 @@ def find_keys(rows: Observations, columns: Sequence[str]) -> Keys:
 
 def _census(part: TablePart, columns: tuple[str, ...]) -> _Census:
     codes, labels = _encoded(part.table, columns)
-    used = (codes if part.usable is None else codes.take(part.usable)) + 1
+    used = part.on_usable(codes) + 1  # place 0 counts the rows without a key
     sizes = np.bincount(used, minlength=len(labels) + 1)
     weighed = sizes
     if part.weights is not None:
         weighed = np.bincount(used[part.weights > 0], minlength=len(sizes))
-    unkeyed_rows = part.index[used == 0][:_ROWS_SHOWN].tolist() if sizes[0] else []
+    unkeyed_rows = part.index[used == 0][:ROWS_LISTED].tolist() if sizes[0] else []
     dtypes = [part.table.columns[name].dtype for name in columns]
     counts = np.column_stack([sizes, weighed])[1:]
     return _Census(labels, counts, dtypes, int(sizes[0]), unkeyed_rows)

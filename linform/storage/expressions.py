@@ -24,7 +24,7 @@ from linform.expressions.nodes import (
     varies,
     walk,
 )
-from linform.expressions.scope import States
+from linform.expressions.states import States
 from linform.expressions.transforms import TRANSFORMS
 from linform.storage.values import read_value, write_value
 

@@ -16,7 +16,7 @@ from linform.design.observations import Observations
 from linform.design.parts import TablePart
 from linform.design.reading import Reading
 from linform.expressions.nodes import columns_of
-from linform.expressions.scope import States
+from linform.expressions.states import States
 from linform.solvers import Problem
 
 Choose = Callable[[TablePart], Indices]
@@ -103,4 +103,4 @@ def _complete(gaps: Callable[[Table], Mask | None], part: TablePart) -> Indices:
     missing = gaps(part.table)
     if missing is None:
         return np.arange(len(part))
-    return np.flatnonzero(~(missing if part.usable is None else missing[part.usable]))
+    return np.flatnonzero(~part.on_usable(missing))

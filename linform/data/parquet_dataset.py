@@ -20,7 +20,7 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _KEY_TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.date32(), pa.timestamp("us"))
 
 
-class ParquetFiles:
+class ParquetDataset:
     """A file, or those below a folder. A folder named ``key=value`` gives its rows a column."""
 
     def __init__(self, root: Path) -> None:
