@@ -142,10 +142,11 @@ def remeasure(rows: Observations, projection: Projection, found: Sightings) -> E
     guess = residuals / np.where(gaps > _ROUGH_GAP, gaps, np.inf)
     rough = ExtremeRows(places, directions, gaps, guess, np.full(len(places), np.nan))
     doubtful = ~_surely_alone(rows, projection, rough)
-    squares, products, ssr = sums = np.zeros((3, len(places)))
+    sums = np.zeros((3, len(places)))
     if doubtful.any():
         measure = partial(_other_rows, projection=projection, rough=rough.take(doubtful))
         sums[:, doubtful] = rows.reduce(measure)
+    squares, products, ssr = sums
     rows.source.require_fixed_order()
     high = leverage > 0.5
     gaps[high] = squares[high] / leverage[high]

@@ -29,7 +29,7 @@ def fittedvalues(estimate: Estimate) -> Any:
     return estimate.rows.per_row(partial(means, predictor=Predictor.of(estimate)))
 
 
-def predict(estimate: Estimate, new: Any, unseen: str = "raise") -> Any:
+def predict(estimate: Estimate, new: Any, unseen: str) -> Any:
     rows = new_rows(estimate.design, new, unseen=unseen)
     return rows.per_row(partial(_predictions, predictor=Predictor.of(estimate)), pad=True)
 
@@ -137,12 +137,7 @@ class Prediction:
     """
 
     def __init__(
-        self,
-        estimate: Estimate,
-        covariance: Covariance,
-        new: Any = None,
-        weights: Any = None,
-        unseen: str = "raise",
+        self, estimate: Estimate, covariance: Covariance, new: Any, weights: Any, unseen: str
     ) -> None:
         self._rows, self._intervals = rows_and_intervals(estimate, covariance, new, weights, unseen)
         self._covariance = covariance

@@ -49,7 +49,7 @@ def _sample(
     if share == 1 or frame.empty:
         return [(frame, np.ones(len(frame)))]
     drawn = np.random.default_rng(part.table.number).random(len(frame)) < share
-    stands_for = drawn / share
+    stands_for = np.where(drawn, 1 / share, 0.0)
     count = min(_EXTREMES_PER_PART, len(frame))
     for name in extremes:
         for values in (frame[name].to_numpy(), -frame[name].to_numpy()):

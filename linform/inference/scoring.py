@@ -43,7 +43,7 @@ class _Tally:
         )
 
 
-def score(estimate: Estimate, new: Any, weights: Any = None, unseen: str = "raise") -> pd.Series:
+def score(estimate: Estimate, new: Any, weights: Any, unseen: str) -> pd.Series:
     rows, _ = weighted_new_rows(estimate, new, weights, "its score", response=True, unseen=unseen)
     with np.errstate(over="ignore"):
         tally = rows.reduce(partial(_tally, predictor=Predictor.of(estimate)))
@@ -76,7 +76,7 @@ def _tally(part: TablePart, predictor: Predictor) -> _Tally:
     labels: tuple[Any, ...] = ()
     if undetermined.any():
         labels = tuple(part.index[undetermined][:_LABELS_KEPT])
-        weights = ~undetermined * (1.0 if weights is None else weights)
+        weights = np.where(undetermined, 0.0, 1.0 if weights is None else weights)
         errors[undetermined] = 0
     misclassified = nan
     if ((response == 0) | (response == 1)).all():

@@ -19,7 +19,7 @@ def e_in(estimate: Estimate) -> float:
 
 
 def df_model(estimate: Estimate) -> int:
-    return estimate.rank - estimate.has_constant
+    return estimate.rank - 1 if estimate.has_constant else estimate.rank
 
 
 def ess(estimate: Estimate) -> float:
@@ -37,7 +37,7 @@ def rsquared(estimate: Estimate) -> float:
 def rsquared_adj(estimate: Estimate) -> float:
     if estimate.df_resid <= 0:
         return nan
-    df_total = estimate.nobs - estimate.has_constant
+    df_total = estimate.df_resid + df_model(estimate)
     return 1 - (1 - rsquared(estimate)) * df_total / estimate.df_resid
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from importlib import import_module
 from math import isnan
 
-from linform.errors import listing
 from linform.inference.comparison.agreement import (
     AGREEING_DIGITS,
     Agreement,
@@ -27,7 +26,7 @@ _COUNTS = {LABELS[name] for name in ("nobs", "df_model", "df_resid")}
 class Comparison(Report):
     """What ``Fit.compare_statsmodels`` returns.
 
-    That call has shown the tables already, so this object prints as its one-line verdict. The
+    That call has shown the tables already, so this object prints as its verdict alone. The
     ``as_*`` methods give the whole report.
 
     Attributes
@@ -51,7 +50,7 @@ class Comparison(Report):
         super().__init__(title, _sections(agreement, self._verdict, found))
 
     def __repr__(self) -> str:
-        return self._verdict
+        return Report("", [Notes([self._verdict])]).as_text()
 
     def _repr_html_(self) -> None:  # type: ignore[override]
         """None makes a notebook fall back on the verdict."""
@@ -70,7 +69,7 @@ def compare_statsmodels(estimate: Estimate, covariance: Covariance) -> Compariso
 
 def _verdict(agreement: Agreement, found: list[Cause]) -> str:
     given = "linform's design matrix" if agreement.reference.obstacle else "the same formula"
-    topics = listing((cause.topic for cause in found), most=len(found))
+    topics = ", ".join(cause.topic for cause in found)
     if agreement.digits < AGREEING_DIGITS:
         return f"On {given}, statsmodels disagrees with linform ({topics})."
     verdict = f"On {given}, statsmodels agrees with linform to {agreement.digits} digits"

@@ -1,10 +1,15 @@
 """The one table model. Every report is built from it, and every format renders it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from linform.report.numbers import Number
+
+T = TypeVar("T")
+
+# No-break and ideographic spaces, and the joiners that some scripts are spelt with.
+_HARMLESS = "\u00a0\u202f\u3000\u200c\u200d"
 
 #: A string is always plain text: each format escapes it.
 Cell: TypeAlias = str | Number
@@ -65,6 +70,18 @@ class Notes:
 Section: TypeAlias = Facts | Grid | Notes
 
 
+def render_section(
+    section: Section,
+    facts: Callable[[Facts], T],
+    grid: Callable[[Grid], T],
+    notes: Callable[[Notes], T],
+) -> T:
+    """Hand the section to a format's function for its kind."""
+    if isinstance(section, Facts):
+        return facts(section)
+    return grid(section) if isinstance(section, Grid) else notes(section)
+
+
 def one_line(text: object) -> str:
     """Text with its line breaks and control characters spelt out, so that none can act."""
     plain = str(text)
@@ -74,7 +91,3 @@ def one_line(text: object) -> str:
         letter if letter.isprintable() or letter in _HARMLESS else ascii(letter)[1:-1]
         for letter in plain
     )
-
-
-# No-break and ideographic spaces, and the joiners that some scripts are spelt with.
-_HARMLESS = "\u00a0\u202f\u3000\u200c\u200d"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from linform.design.coding import Term
+from linform.expressions.functions import COMPARISONS
 from linform.expressions.nodes import Column, Learned, Node, Pure
-from linform.expressions.syntax import COMPARISONS
 from linform.inference.estimate import Estimate
 from linform.inference.uncertainty import Covariance
 
@@ -12,7 +12,6 @@ from linform.inference.uncertainty import Covariance
 _MOST_ROWS = 1000
 _ROWS_PER_TERM = 10
 
-_COMPARISONS = {name for name, _ in COMPARISONS.values()}
 _UNITS = {
     "date": "is a date, counted in days since 1970-01-01",
     "duration": "is a duration, counted in days",
@@ -74,6 +73,6 @@ def _read_as_numbers(node: Node) -> list[str]:
     """The columns that reach the node's value through arithmetic and transforms alone."""
     if isinstance(node, Column):
         return [node.name]
-    if isinstance(node, Learned | Pure) and "." not in node.name and node.name not in _COMPARISONS:
+    if isinstance(node, Learned | Pure) and "." not in node.name and node.name not in COMPARISONS:
         return [name for child in node.args for name in _read_as_numbers(child)]
     return []

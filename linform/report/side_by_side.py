@@ -63,13 +63,16 @@ def _coefficients(fits: Sequence[Pair], labeller: Labeller) -> list[Row]:
         columns.append(places)
     cells = [_cells(*fit) for fit in fits]
     rows: list[Row] = []
+    # The intercept leads, even if the first fit has none.
     for key, label in sorted(labels.items(), key=lambda item: item[0] != {"Intercept"}):
         found = [
             cell(places[key]) if key in places else ("", "")
             for cell, places in zip(cells, columns, strict=True)
         ]
         values, errors = zip(*found, strict=True)
-        rows += [[label, *values], ["", *errors]] if any(errors) else [[label, *values]]
+        rows.append([label, *values])
+        if any(errors):
+            rows.append(["", *errors])
     return rows
 
 
@@ -83,7 +86,7 @@ def _cells(estimate: Estimate, covariance: Covariance) -> Callable[[int], tuple[
 
     def cell(column: int) -> tuple[Cell, Cell]:
         value, error = coef[column], errors[column]
-        stars = "*" * sum(p[column] < level for level in _STAR_LEVELS)
+        stars = "".join("*" for level in _STAR_LEVELS if p[column] < level)
         return (
             significant(value, digits_to_resolve(value, error))._replace(suffix=stars),
             "" if isnan(value) else significant(error)._replace(prefix="(", suffix=")"),
@@ -122,7 +125,8 @@ def _notes(titles: Sequence[str], fits: Sequence[Pair], labeller: Labeller) -> l
     concerned: dict[str, list[str]] = defaultdict(list)
     for title, (estimate, covariance) in zip(titles, fits, strict=True):
         if not estimate.withheld:
-            concerned[f"Standard errors in parentheses: {errors_in_words(covariance)}."] += [title]
+            text = f"Standard errors in parentheses: {errors_in_words(covariance)}."
+            concerned[text].append(title)
     legend = ", ".join(f"{'*' * stars} p < {p}" for stars, p in enumerate(_STAR_LEVELS, 1))
     notes = [legend] if concerned else []
     for title, (estimate, covariance) in zip(titles, fits, strict=True):
@@ -131,7 +135,7 @@ def _notes(titles: Sequence[str], fits: Sequence[Pair], labeller: Labeller) -> l
         told = [str(each) for each in warnings if not isinstance(each, MissingDataWarning)]
         told += remarks(estimate) + abridgement(_listed_terms(estimate, labeller))
         for text in dict.fromkeys(told):
-            concerned[text] += [title]
+            concerned[text].append(title)
     notes += [
         text if len(some) == len(fits) else f"{', '.join(some)}: {text}"
         for text, some in concerned.items()

@@ -8,13 +8,7 @@ from linform.inference.estimate import Estimate
 from linform.inference.statistics import glance
 from linform.inference.uncertainty import Covariance, check_alpha, standard_errors, tidy_values
 from linform.report.model import Cell, Facts, Grid, Notes, Row
-from linform.report.numbers import (
-    digits_to_resolve,
-    fixed,
-    p_value,
-    share,
-    significant,
-)
+from linform.report.numbers import digits_to_resolve, fixed, p_value, share, significant
 from linform.report.remarks import abridgement, errors_in_words, remarks, shown_columns
 from linform.report.report import Report
 
@@ -22,7 +16,7 @@ _LONGEST_FORMULA = 600
 
 
 def summarize(
-    estimate: Estimate, covariance: Covariance, alpha: float = 0.05, title: str | None = None
+    estimate: Estimate, covariance: Covariance, alpha: float, title: str | None
 ) -> Report:
     """It reads no more than a saved fit holds, so a loaded fit has the same summary."""
     check_alpha(alpha)

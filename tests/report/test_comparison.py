@@ -39,6 +39,10 @@ def data():
     )
 
 
+def verdict(comparison):
+    return " ".join(str(comparison).split())
+
+
 def prose(comparison):
     return " ".join(comparison.as_text().split())
 
@@ -114,7 +118,9 @@ def test_each_disagreement_gets_its_own_cause(data, formula, options, cause, fin
     frame = data.assign(whole=data.year.astype("int64"), single=data.x.astype("float32"))
     comparison = lf.ols(formula, frame).fit(**options).compare_statsmodels()
     assert comparison.agrees is False
-    assert str(comparison) == f"On the same formula, statsmodels disagrees with linform ({cause})."
+    assert verdict(comparison) == (
+        f"On the same formula, statsmodels disagrees with linform ({cause})."
+    )
     assert finding in prose(comparison)
 
 
@@ -141,7 +147,14 @@ def test_zero_weights(data):
 def test_other_differences_are_explained_and_leave_agrees_true(data, formula, options, cause):
     comparison = lf.ols(formula, data).fit(**options).compare_statsmodels()
     assert comparison.agrees
-    assert str(comparison).endswith(f"({cause}).")
+    assert verdict(comparison).endswith(f"({cause}).")
+
+
+def test_a_long_verdict_wraps(data):
+    lines = repr(lf.ols("y ~ x", data).fit(cov_type="HC1").compare_statsmodels()).splitlines()
+    assert len(lines) == 2
+    assert max(map(len, lines)) <= 88
+    assert " ".join(lines).endswith("errors, but not in all else (Student's t against z).")
 
 
 def test_a_coefficient_of_zero_is_no_disagreement():

@@ -84,7 +84,7 @@ def measure_agreement(estimate: Estimate, covariance: Covariance) -> Agreement:
         Pair(
             np.array([glance[name] for name in STATISTICS], float),
             np.array([reference.statistics[name] for name in STATISTICS]),
-            np.array([_NEGLIGIBLE * name.startswith("rsquared") for name in STATISTICS]),
+            np.array([_NEGLIGIBLE if name.startswith("rsquared") else 0.0 for name in STATISTICS]),
         ),
     )
 

@@ -184,8 +184,9 @@ def _build(estimate: Estimate, data: pd.DataFrame) -> tuple[Floats, Floats]:
         ours, theirs = set(design.names), set(model.exog_names)
         extra = [name for name in model.exog_names if name not in ours]
         lacking = [name for name in design.names if name not in theirs]
-        changes = [f"adds {listing(extra)}"] * bool(extra)
-        changes += [f"lacks {listing(lacking)}"] * bool(lacking)
+        changes = [f"adds {listing(extra)}"] if extra else []
+        if lacking:
+            changes.append(f"lacks {listing(lacking)}")
         raise _Obstacle(
             "from the formula it builds other columns "
             f"(it {' and '.join(changes) or 'orders them differently'})"

@@ -97,7 +97,8 @@ class _Run:
 
 def _part_run(part: Part, projection: Projection, lags: int, careful: bool) -> _Run:
     """A row without weight takes no place in the order, just as a dropped one."""
-    size, entries = projection.basis.shape[careful], entries_per_row(part, projection)
+    n_features, n_columns = projection.basis.shape
+    size, entries = n_columns if careful else n_features, entries_per_row(part, projection)
     if not careful and lags < size and _SPARSE_COST * entries * (entries + lags) < size**2:
         return _sparse_run(part, projection, lags)
     run = _Run.of(np.empty((size, 0)), lags)

@@ -57,7 +57,8 @@ class Heteroskedastic:
 
 def _part_sums(part: Part, projection: Projection, power: int, careful: bool) -> _Sums:
     """The scores' cross-products, less those of the rows whose leverage is too near 1."""
-    size = projection.basis.shape[careful]
+    n_features, n_columns = projection.basis.shape
+    size = n_columns if careful else n_features
     total = np.zeros((size, size))
     set_aside = []
     for block in projection.blocks(part):

@@ -42,16 +42,15 @@ def check(estimate: Estimate, covariance: Covariance) -> pd.DataFrame:
     """One row per check. It takes three passes over the rows."""
     if estimate.withheld:
         raise LinformError(f"check() needs a least-squares fit with inference. {estimate.withheld}")
-    outcomes = [Outcome()] * 4 + [_collinearity(estimate), Outcome()]
+    curve = spread = shape = order = influence = Outcome()
     if leaves_noise(estimate):
         tests = ResidualTests(estimate)
-        outcomes[:4] = (
-            _non_linearity(estimate, tests),
-            _unequal_variance(tests, covariance),
-            _non_normality(estimate, tests),
-            _autocorrelation(estimate, tests, covariance),
-        )
-        outcomes[5] = _influence(tests)
+        curve = _non_linearity(estimate, tests)
+        spread = _unequal_variance(tests, covariance)
+        shape = _non_normality(estimate, tests)
+        order = _autocorrelation(estimate, tests, covariance)
+        influence = _influence(tests)
+    outcomes = curve, spread, shape, order, _collinearity(estimate), influence
     rows = [(test, *outcome) for test, outcome in zip(_TESTS.values(), outcomes, strict=True)]
     return pd.DataFrame(rows, pd.Index(list(_TESTS), name="check"), ["test", *Outcome._fields])
 

@@ -26,9 +26,9 @@ def _orthogonal(state: State, place: int, rate: Floats, *variables: Floats) -> F
     for number, (x, own) in enumerate(zip(variables, state["variables"], strict=True)):
         values = orthogonal.evaluate({"degree": state["degree"], "variables": [own]}, x).T
         table = np.vstack([np.ones(len(x)), values])
-        product = (
-            product * (_recurrence(table, x, own) if number == place else table)[powers[:, number]]
-        )
+        if number == place:
+            table = _recurrence(table, x, own)
+        product = product * table[powers[:, number]]
     return product.T
 
 

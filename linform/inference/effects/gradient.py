@@ -71,8 +71,10 @@ class Gradient:
             1.0 if part.weights is None else part.weights
         )
         counted = weights > 0
+        if not counted.any():
+            return self._placed(totals)
         weights = weights[counted]
-        for number in range(len(points) if len(weights) else 0):
+        for number in range(len(points)):
             fixed = {name: self._repeated(name, points[name], number, table) for name in points}
             changed = Table({**table.columns, **fixed}, table.index) if fixed else table
             for block in self._part(changed, counted).blocks():
@@ -101,7 +103,9 @@ class Gradient:
         for first, size, cells, _ in self.design.basis.program.panels.values():
             span = slice(first, first + size)
             own = [(positions[code], stride) for code, stride in cells if code in positions]
-            for number, level in enumerate(levels if own else ()):
+            if not own:
+                continue
+            for number, level in enumerate(levels):
                 shift = sum((at[level] - at[start]) * stride for at, stride in own)
                 moved[:, number, span] = np.roll(features[:, span], shift, axis=1)
         return moved
@@ -203,10 +207,12 @@ class _Builder:
             elif isinstance(step, Sum):
                 rates = ((self.rate(part), high, low) for part, high, low in step.parts)
                 parts = [(rate, high, low) for rate, high, low in rates if rate is not None]
-            lone = len(parts) == 1 and parts[0][1:] == (1, 0)
-            self._rates[slot] = (
-                None if not parts else parts[0][0] if lone else self.new.slot(Sum(tuple(parts)))
-            )
+            if not parts:
+                self._rates[slot] = None
+            elif len(parts) == 1 and parts[0][1:] == (1, 0):
+                self._rates[slot] = parts[0][0]
+            else:
+                self._rates[slot] = self.new.slot(Sum(tuple(parts)))
         return self._rates[slot]
 
     def reads(self, slot: int) -> bool:
@@ -217,9 +223,10 @@ class _Builder:
                 found = self.column in columns_of(self.old.atoms[step.atom].node)
             elif isinstance(step, Indicator):
                 found = self._cells_read(step.cells)
+            elif isinstance(step, Sum):
+                found = any(self.reads(part) for part, _, _ in step.parts)
             else:
-                parts = [part[0] for part in step.parts] if isinstance(step, Sum) else None
-                found = any(map(self.reads, parts or (step.left, step.right)))  # type: ignore[union-attr]
+                found = self.reads(step.left) or self.reads(step.right)
             self._reads[slot] = found
         return self._reads[slot]
 
@@ -243,9 +250,8 @@ class _Builder:
         for step in self.new.slots:
             if isinstance(step, Shift) and step.atom < len(self.old.atoms):
                 node = self.old.atoms[step.atom].node
-                found[node.text, False] = numeric.get(node.text) or Variable(
-                    node.text, node, "number"
-                )
+                variable = numeric.get(node.text) or Variable(node.text, node, "number")
+                found[node.text, False] = variable
         factors = [step.cells for step in self.new.slots if isinstance(step, Indicator)]
         for cells in (*factors, *(cells for cells, _ in self.new.panels)):
             found |= {(code, True): declared[code] for code, _ in cells}

@@ -12,7 +12,7 @@ from wcwidth import width, wrap
 
 from linform.errors import LinformError
 from linform.extras import require
-from linform.report.model import Cell, Facts, Grid, Notes, Section, one_line
+from linform.report.model import Cell, Facts, Grid, Notes, Section, one_line, render_section
 from linform.report.numbers import Number
 
 _WIDEST_COLUMN = 60
@@ -31,13 +31,7 @@ def write(title: str, sections: Sequence[Section], path: str | PathLike[str]) ->
             sheet.paragraph(title, bold=True)
             sheet.row += 1
         for section in sections:
-            match section:
-                case Facts():
-                    sheet.facts(section)
-                case Grid():
-                    sheet.grid(section)
-                case Notes():
-                    sheet.notes(section)
+            render_section(section, sheet.facts, sheet.grid, sheet.notes)
             sheet.row += 1
     Path(path).expanduser().write_bytes(content.getvalue())
 

@@ -1,9 +1,10 @@
 """HTML for notebooks and pages. ElementTree writes the markup, so text is always escaped."""
 
 from collections.abc import Sequence
+from functools import partial
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from linform.report.model import Cell, Facts, Grid, Notes, Row, Section, one_line
+from linform.report.model import Cell, Facts, Grid, Notes, Row, Section, one_line, render_section
 from linform.report.numbers import Number
 
 # No colour is named but a translucent grey, so any theme shows through.
@@ -35,13 +36,7 @@ def render(title: str, sections: Sequence[Section]) -> str:
     if title:
         _add(root, "p", title, "heading")
     for section in sections:
-        match section:
-            case Facts():
-                _facts(root, section)
-            case Grid():
-                _grid(root, section)
-            case Notes():
-                _notes(root, section)
+        render_section(section, partial(_facts, root), partial(_grid, root), partial(_notes, root))
     return tostring(root, encoding="unicode", method="html")
 
 

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 
 from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
-from linform.report.model import Cell, Facts, Grid, Notes, Row, Section, one_line
+from linform.report.model import Cell, Facts, Grid, Notes, Row, Section, one_line, render_section
 from linform.report.numbers import Number
 
 # A tabular cannot break across pages, so a long grid becomes several.
 _PAGE_ROWS = 36
 _ROOMY_COLUMNS = 4
+_BREAK = "\\par\n\\medskip\n\\noindent\n"
 
 _OWN_RULES = {
     # Latin and Cyrillic letters are best left to the document's own engine and fonts.
@@ -41,15 +42,8 @@ _ENCODER = UnicodeToLatexEncoder(
 
 def render(title: str, sections: Sequence[Section]) -> str:
     blocks = [rf"\textbf{{{_escaped(title)}}}"] if title else []
-    for section in sections:
-        match section:
-            case Facts():
-                blocks.append(_facts(section))
-            case Grid():
-                blocks += _grid(section)
-            case Notes():
-                blocks.append(_notes(section))
-    return "\\medskip\n".join(f"\\noindent\n{block}\\par\n" for block in blocks)
+    blocks += [render_section(section, _facts, _grid, _notes) for section in sections]
+    return f"\\noindent\n{_BREAK.join(blocks)}\\par\n"
 
 
 def _escaped(text: object) -> str:
@@ -81,7 +75,7 @@ def _facts(facts: Facts) -> str:
     return _tabular(columns, _rows([cell for item in line for cell in item] for line in lines))
 
 
-def _grid(grid: Grid) -> list[str]:
+def _grid(grid: Grid) -> str:
     columns = "".join(
         ("r" if numeric else "l") + (r"@{\hspace{2em}}" if hang else "")
         for numeric, hang in zip(grid.numeric(), grid.suffix_widths(), strict=True)
@@ -92,9 +86,10 @@ def _grid(grid: Grid) -> list[str]:
     if grid.footer:
         pages[-1] += [r"\midrule", *_rows(grid.footer)]
     tabulars = [_tabular(columns, [*head, *page, r"\bottomrule"]) for page in pages]
-    if len(grid.header) <= _ROOMY_COLUMNS:
-        return tabulars
-    return [f"{{\\footnotesize\\setlength{{\\tabcolsep}}{{4pt}}%\n{each}}}" for each in tabulars]
+    if len(grid.header) > _ROOMY_COLUMNS:
+        small = "\\footnotesize\\setlength{\\tabcolsep}{4pt}%\n"
+        tabulars = ["{" + small + tabular + "}" for tabular in tabulars]
+    return _BREAK.join(tabulars)
 
 
 def _notes(notes: Notes) -> str:

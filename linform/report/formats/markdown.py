@@ -6,7 +6,7 @@ from html import escape
 
 from tabulate import tabulate
 
-from linform.report.model import Facts, Grid, Notes, Section, one_line
+from linform.report.model import Facts, Grid, Notes, Section, one_line, render_section
 
 # Only what could act is escaped, so that the source stays readable.
 _ACTIVE = re.compile(
@@ -25,14 +25,7 @@ _LIST_NUMBER = re.compile(r"^\d+(?=[.)](\s|$))")
 
 def render(title: str, sections: Sequence[Section]) -> str:
     blocks = [f"**{_escaped(title)}**"] if title else []
-    for section in sections:
-        match section:
-            case Facts():
-                blocks.append(_facts(section))
-            case Grid():
-                blocks.append(_grid(section))
-            case Notes():
-                blocks.append(_notes(section))
+    blocks += [render_section(section, _facts, _grid, _notes) for section in sections]
     return "\n\n".join(blocks) + "\n"
 
 

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from wcwidth import ljust, rjust, width, wrap
 
-from linform.report.model import Facts, Grid, Notes, Row, Section, one_line
+from linform.report.model import Facts, Grid, Notes, Row, Section, one_line, render_section
 from linform.report.numbers import Number
 
 WIDTH = 88
@@ -16,17 +16,8 @@ _WHOLE_PART = re.compile(r"[^\d]*[\d,]*")
 
 
 def render(title: str, sections: Sequence[Section]) -> str:
-    blocks = []
-    for section in sections:
-        match section:
-            case Facts():
-                blocks.append(_facts(section))
-            case Grid():
-                blocks.append(_grid(section))
-            case Notes():
-                blocks.append(_notes(section))
-    if title:
-        blocks.insert(0, _wrapped("", title))
+    blocks = [_wrapped("", title)] if title else []
+    blocks += [render_section(section, _facts, _grid, _notes) for section in sections]
     return "\n\n".join("\n".join(line.rstrip() for line in block) for block in blocks)
 
 

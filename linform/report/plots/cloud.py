@@ -101,11 +101,9 @@ def label_worst(ax: Any, x: Floats, y: Floats, badness: Floats, labels: Any, cou
             height += 0.025 * direction
         taken.append((across, height))
         side = -1 if across > 0.6 else 1
-        label = labels[row]
+        parts = labels[row] if isinstance(labels[row], tuple) else [labels[row]]
         ax.annotate(
-            literal(
-                ", ".join(map(shown_label, label if isinstance(label, tuple) else [label])), 24
-            ),
+            literal(", ".join(map(shown_label, parts)), 24),
             (x[row], y[row]),
             xytext=(across + side * (0.015 if height == up else 0.05), height),
             textcoords="axes fraction",

@@ -36,8 +36,11 @@ def draw_coefficients(
     ax.axvline(0, color=GUIDE, linewidth=0.8, linestyle=":")
     ax.hlines(places, table["conf_low"], table["conf_high"], color=DATA, linewidth=1.8)
     ax.scatter(table["estimate"], places, s=28, color=DATA, zorder=3)
-    aliased = table["estimate"].isna()
-    ax.set_yticks(places, [literal(name) + " (aliased)" * gone for name, gone in aliased.items()])
+    names = [
+        f"{literal(name)} (aliased)" if np.isnan(value) else literal(name)
+        for name, value in table["estimate"].items()
+    ]
+    ax.set_yticks(places, names)
     ax.set(
         ylim=(len(table) - 0.4, -0.6), xlabel=f"Effect on {literal(estimate.design.response.code)}"
     )
@@ -63,7 +66,7 @@ def _chosen(estimate: Estimate, terms: Any) -> list[int]:
     design = estimate.design
     columns = range(len(design.names))
     if terms is None:
-        return list(columns[design.intercept :] or columns)
+        return list(columns[1:] if design.intercept and len(columns) > 1 else columns)
     wanted = list(terms) if is_list_like(terms) else [terms]
     spans = {term.name: term.span for term in design.terms}
     chosen = [column for name in wanted for column in columns[find_columns(estimate, name, spans)]]

@@ -105,7 +105,9 @@ def _pair(estimate: Estimate, x: Any, y: Any) -> list[int]:
     named = [None if name is None else find_columns(estimate, name, {}).start for name in (x, y)]
     if count < 2 or (x is not None and named[0] == named[1]):
         raise LinformError("A contour plot needs two different coefficients. See plot.cost().")
-    order = np.roll(np.arange(count), -int(intercept and count > 2))
+    order = np.arange(count)
+    if intercept and count > 2:
+        order = np.roll(order, -1)
     order = order[np.argsort(~estimate.identified[order], kind="stable")]
     spare = (int(column) for column in order if column not in named)
     return [next(spare) if column is None else column for column in named]

@@ -38,7 +38,8 @@ def draw_fit(
     check_alpha(alpha)
     design = estimate.design
     named = [name for name in (x, y) if name is not None]
-    for name in named or islice([*design.columns, None], 1):
+    # With no column named, the check only refuses a formula that has none.
+    for name in named or [next(iter(design.columns), None)]:
         check_column(design, name)
     if len(set(named)) < len(named):
         raise LinformError(f"Name two different columns, not {x!r} twice.")
@@ -107,8 +108,10 @@ class _View:
             ax.set_xticks(across, names, rotation=90 if sum(map(len, names)) > 50 else 0)
         ax.set_xlabel(self._axis_name(ax.xaxis, x))
         ax.set_ylabel(self._response)
-        interval = f" with its {100 * (1 - self.alpha):g}% confidence interval"
-        set_title(ax, f"Fitted mean{interval * bool(np.isfinite(reaches).any())}", self._caption)
+        title = "Fitted mean"
+        if np.isfinite(reaches).any():
+            title += f" with its {100 * (1 - self.alpha):g}% confidence interval"
+        set_title(ax, title, self._caption)
         return ax
 
     def surface(self, ax: Any, x: str, y: str) -> Any:
@@ -148,7 +151,8 @@ class _View:
         settings = [f"{literal(name, 24)} = {literal(shown(value), 24)}" for name, value in pairs]
         # No-break spaces keep each setting on one line.
         settings = [setting.replace(" ", "\xa0") for setting in settings]
-        settings += ["…"] * (len(self.held) > _MOST_HELD)
+        if len(self.held) > _MOST_HELD:
+            settings.append("…")
         return f"at {', '.join(settings)}" if settings else ""
 
     def _draw_rows(self, ax: Any, x: Floats, y: Floats, group: Indices, by: str | None) -> None:
@@ -181,4 +185,4 @@ class _View:
             dates = matplotlib("dates")
             axis.set_major_locator(locator := dates.AutoDateLocator(maxticks=8, minticks=3))
             axis.set_major_formatter(dates.ConciseDateFormatter(locator))
-        return literal(name) + " (days)" * (kind == "duration")
+        return f"{literal(name)} (days)" if kind == "duration" else literal(name)
