@@ -55,13 +55,11 @@ class _Entries:
         self.high: list[float] = []
         self.low: list[float] = []
 
-    def add(
-        self, rows: Sequence[int], columns: Sequence[int], values: Sequence[float], low: float = 0.0
-    ) -> None:
+    def add(self, rows: Sequence[int], columns: Sequence[int], values: Sequence[float]) -> None:
         self.rows += rows
         self.columns += columns
         self.high += values
-        self.low += [low] * len(rows)
+        self.low += [0.0] * len(rows)
 
     def add_multiple(self, cover: Cover, factor: Exact) -> None:
         high, low = _twofold(factor if cover.scale == 1 else Fraction(factor, cover.scale))
@@ -112,15 +110,13 @@ class _Builder:
                 cover._replace(own=[n_columns] * len(cover.own)), Fraction(offset)
             )
         program = self.program
-        self.coding.add(
-            [~program.feature(program.slot(Shift(response, offset)))], [n_columns], [1.0]
-        )
+        slot = program.slot(Shift(response, offset))
+        self.coding.add([~program.feature(slot)], [n_columns], [1.0])
         start, size = program.n_coded, program.n_coded + len(program.features)
         coding = self.coding.finish((size, n_columns + 1), start)
         relative = np.zeros(size)
-        relative[[f if f >= 0 else start + ~f for f in self.relative_errors]] = [
-            *self.relative_errors.values()
-        ]
+        for feature, error in self.relative_errors.items():
+            relative[feature if feature >= 0 else start + ~feature] = error
         rounding = Rounding(coding, start, relative, self.levers.finish((size, size), start))
         to_public = self.to_public.finish((n_columns, n_columns + 1)).summed()
         at, spread = self.centres[response]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -44,17 +45,22 @@ class Census:
     def __len__(self) -> int:
         return sum(self.usable.values())
 
+    def starts(self) -> dict[int, int]:
+        """For each partition, how many usable rows those before it hold."""
+        counts = dict(sorted(self.usable.items()))
+        return dict(zip(counts, accumulate(counts.values(), initial=0), strict=False))
+
     def check(self, missing: str) -> None:
         """Refuse if no row is left, or if a row was dropped that must not be."""
         if self.dropped and missing == "raise":
             raise DataError(
                 f"Values are missing in {counted(self.dropped.total(), 'row')} "
-                f'({self._by_column()}). Fill them in, or pass missing="drop" to leave '
+                f'({self.by_column()}). Fill them in, or pass missing="drop" to leave '
                 "those rows out."
             )
         if self.dropped and not len(self):
             raise DataError(
-                f"No rows are left, since each lacks a value ({self._by_column()}). "
+                f"No rows are left, since each lacks a value ({self.by_column()}). "
                 "Fill in the values, or leave that column out of the formula."
             )
         if not len(self):
@@ -66,8 +72,9 @@ class Census:
         dropped = self.dropped.total()
         return MissingDataWarning(
             f"Dropped {dropped:,} of {counted(dropped + len(self), 'row')} for missing values "
-            f'({self._by_column()}). fit.dropped lists them; missing="drop" silences this.'
+            f'({self.by_column()}). fit.dropped lists them; missing="drop" silences this.'
         )
 
-    def _by_column(self) -> str:
+    def by_column(self) -> str:
+        """The dropped rows, as a message lists them."""
         return listing((f"{name}: {count:,}" for name, count in self.dropped.most_common()), 10)

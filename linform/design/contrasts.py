@@ -56,7 +56,9 @@ class Contrast:
 
     def width(self, full: bool) -> int:
         coding = self.full if full else self.reduced
-        return len(coding.suffixes) if coding else len(self.levels) - (not full)
+        if coding:
+            return len(coding.suffixes)
+        return len(self.levels) if full else len(self.levels) - 1
 
     def names(self, code: str, full: bool) -> list[str]:
         """Of the columns, for the factor that is spelt ``code``."""
@@ -77,7 +79,7 @@ class Contrast:
             rows, columns = np.nonzero(coding.matrix)
             return Entries(rows, columns, coding.matrix[rows, columns])
         columns = np.arange(self.width(full))
-        rows = columns if full else columns + (columns >= self.reference)
+        rows = columns if full else np.delete(np.arange(len(self.levels)), self.reference)
         return Entries(rows, columns, np.ones(len(columns)))
 
     @cached_property

@@ -76,7 +76,9 @@ class Program:
         return self.slots.setdefault(step, len(self.slots) + 1)
 
     def product(self, left: int, right: int) -> int:
-        return right if left == ONES else left if right == ONES else self.slot(Product(left, right))
+        if left == ONES:
+            return right
+        return left if right == ONES else self.slot(Product(left, right))
 
     def feature(self, slot: int) -> int:
         """The slot's place among the dense features."""
@@ -152,14 +154,11 @@ class Filler:
             self._fill(buffer, rows, cells)
         else:
             self._fill_precisely(Twofold(buffer, low), rows, cells)
-        panels = [
-            Panel(start, size, cells[key])
-            if slot == ONES
-            else Panel(
-                start, size, cells[key], buffer[at[slot]], None if low is None else low[at[slot]]
-            )
-            for start, size, key, slot in program.panels.values()
-        ]
+        panels = []
+        for start, size, key, slot in program.panels.values():
+            values = None if slot == ONES else buffer[at[slot]]
+            lost = None if slot == ONES or low is None else low[at[slot]]
+            panels.append(Panel(start, size, cells[key], values, lost))
         count = len(program.features)
         return Block(panels, buffer[:count], None, rows, None if low is None else low[:count])
 

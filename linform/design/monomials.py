@@ -97,9 +97,10 @@ class Atoms:
         if name == "negative" or (name == "divide" and last):
             scale = 1 / last if last else -1
             return scaled_product([(self._expanded(args[0]), 1), (Scaled(scale, ()), 1)])
-        power = 2 if name == "square" else last if name in ("power", "float_power") else None
-        if power and power in range(1, limits.DEGREE + 1):
-            return scaled_product([(self._expanded(args[0]), int(power))])
+        if name == "square":
+            return scaled_product([(self._expanded(args[0]), 2)])
+        if name in ("power", "float_power") and last and last in range(1, limits.DEGREE + 1):
+            return scaled_product([(self._expanded(args[0]), int(last))])
         return self._atom(node)
 
 

@@ -1,15 +1,13 @@
 """A design's rows, wherever they live. Every pass over the data starts here."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from linform import limits
 from linform.arrays import Floats, Indices
@@ -19,37 +17,19 @@ from linform.design.census import Census
 from linform.design.centres import Centre, choose_centres
 from linform.design.design import Design
 from linform.design.parts import TOO_LARGE, TablePart
+from linform.design.reader import Reader
 from linform.design.reading import Reading
 from linform.design.survey import look_alike_warnings
 from linform.errors import DataError, LinformWarning
-from linform.linalg.rows import Layout, feature_gram
+from linform.linalg.blocks import Block
+from linform.linalg.passes import feature_gram
+from linform.linalg.rows import Layout
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Reader:
-    """Turns a table into a part. It holds no rows, so it can travel to a worker."""
-
-    design: Design
-    weights: str | None = None
-    response: bool = True
-    unseen: str = "raise"
-    choose: Callable[[TablePart], Indices] | None = None
-    starts: Mapping[int, int] = field(default_factory=dict)
-    trusted: bool = False
-
-    def __call__(self, table: Table) -> TablePart:
-        part = self.chosen(self.design.part(table, self.response, self.unseen, self.weights))
-        part.start, part.trusted = self.starts.get(table.number, 0), self.trusted
-        return part
-
-    def chosen(self, part: TablePart) -> TablePart:
-        return part.take(self.choose(part)) if self.choose else part
-
-
 @dataclass
-class Totals:
+class _Totals:
     """What passes have found so far."""
 
     census: Census | None = None
@@ -71,7 +51,7 @@ class Observations:
     ) -> None:
         self.design, self.weights, self.source = reader.design, reader.weights, source
         self.missing = missing
-        self._reader, self._totals, self._doubts = reader, Totals(census), doubts
+        self._reader, self._totals, self._doubts = reader, _Totals(census), doubts
         # In memory, the expressions are evaluated once.
         self._reading = reading
         self._part: TablePart | None = None
@@ -100,15 +80,13 @@ class Observations:
 
     @property
     def notes(self) -> tuple[LinformWarning, ...]:
-        dropped = (
-            [self._census.warning()] if self._census.dropped and self.missing == "warn" else []
-        )
-        variables = self.design.variables.values()
-        return (
-            *self._doubts,
-            *dropped,
-            *(note for v in variables if v.contrast for note in look_alike_warnings(v)),
-        )
+        notes = list(self._doubts)
+        if self._census.dropped and self.missing == "warn":
+            notes.append(self._census.warning())
+        for variable in self.design.variables.values():
+            if variable.contrast:
+                notes += look_alike_warnings(variable)
+        return tuple(notes)
 
     @property
     def gram(self) -> Floats:
@@ -147,12 +125,12 @@ class Observations:
         With ``pad`` the unusable rows are there too, as NaN or False. ``compute`` may read the
         part's ``start`` only if ``placed``.
         """
-        labelled = partial(_labelled, compute, name, pad)
+        labelled = partial(TablePart.labelled, compute=compute, name=name, pad=pad)
         return self.source.per_row(partial(_on, self._parts(), labelled), numbered=placed)
 
     def augmented(self, compute: Callable[[TablePart], Any], placed: bool = False) -> Any:
         """Every column of the data, followed by what ``per_row`` would give with ``pad``."""
-        labelled = partial(_labelled, compute, None, True)
+        labelled = partial(TablePart.labelled, compute=compute, name=None, pad=True)
         return self.source.augmented(partial(_on, self._parts(), labelled), numbered=placed)
 
     def dropped(self) -> Any:
@@ -162,11 +140,11 @@ class Observations:
         """The user's columns and the response, written out."""
         plain = self.uncentred()
         coding = plain.layout.coding
-        parts = plain.reduce(
-            lambda part: [
-                part.collect(lambda block: coding.transposed_times(block.expanded().dense))
-            ]
-        )
+
+        def written_out(block: Block) -> Floats:
+            return coding.transposed_times(block.expanded().dense)
+
+        parts = plain.reduce(lambda part: [part.collect(written_out)])
         columns = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
         return columns[:-1].T, columns[-1]
 
@@ -230,8 +208,7 @@ class Observations:
     def _parts(self) -> Callable[[Table], TablePart]:
         census, trusted = self._totals.census, self._totals.finite
         if not self.source.in_memory:
-            counts = dict(sorted(census.usable.items())) if census is not None else {}
-            starts = dict(zip(counts, accumulate(counts.values(), initial=0), strict=False))
+            starts = {} if census is None else census.starts()
             return replace(self._reader, starts=starts, trusted=trusted)
         part = self._only_part()
         part.trusted = trusted
@@ -258,11 +235,8 @@ def _on(parts: Callable[[Table], TablePart], use: Callable[[TablePart], T], tabl
 
 
 def _first_pass(n_features: int, count: bool, part: TablePart) -> tuple[Floats, Census | None]:
-    """A value that is not finite shows in the sums, so the blocks need no check."""
-    unchecked = copy(part)
-    unchecked.trusted = True
     with np.errstate(all="ignore"):
-        return feature_gram(unchecked, n_features), part.census() if count else None
+        return feature_gram(part.unchecked(), n_features), part.census() if count else None
 
 
 def _add_pairs(a: tuple[Floats, Any], b: tuple[Floats, Any]) -> tuple[Floats, Any]:
@@ -272,21 +246,3 @@ def _add_pairs(a: tuple[Floats, Any], b: tuple[Floats, Any]) -> tuple[Floats, An
 
 def _count_blocks(part: TablePart) -> int:
     return sum(1 for _ in part.blocks())
-
-
-def _labelled(
-    compute: Callable[[TablePart], Any], name: str | None, pad: bool, part: TablePart
-) -> pd.Series | pd.DataFrame:
-    def placed(values: Floats) -> Floats:
-        if not pad or part.usable is None:
-            return values
-        padded = np.full(len(part.table), False if values.dtype == bool else np.nan)
-        padded[part.usable] = values
-        return padded
-
-    result, index = compute(part), part.table.index if pad else part.index
-    if isinstance(result, Mapping):
-        return pd.DataFrame(
-            {key: placed(values) for key, values in result.items()}, index, copy=False
-        )
-    return pd.Series(placed(result), index, name=name, copy=False)

@@ -116,7 +116,8 @@ def _cover(strip: Strip, earlier: Sequence[Strip]) -> list[Cover]:
         if other.factors == strip.factors:
             return [Cover(other.columns, strip.columns, [1.0] * len(strip.columns), other.scale)]
     covers = []
-    for chosen in product(*((True, False)[: 1 + factor.full] for factor in strip.factors)):
+    choices = [(True, False) if factor.full else (True,) for factor in strip.factors]
+    for chosen in product(*choices):
         piece = {factor.code for factor, used in zip(strip.factors, chosen, strict=True) if used}
         holder = next((other for other in earlier if _holds(other, piece)), None)
         if not holder or any(
@@ -135,13 +136,12 @@ def _holds(strip: Strip, piece: set[str]) -> bool:
 def _piece(strip: Strip, holder: Strip, piece: set[str]) -> Cover:
     from scipy import sparse
 
-    own, held = ({f.code: pair for *pair, f in _with_strides(s)} for s in (strip, holder))
+    own, held = _placements(strip), _placements(holder)
     maps, held_strides, own_strides = [], [], []
     for code, contrast, _ in {f.code: f for f in strip.factors + holder.factors}.values():
         part = slice(1, None) if code in piece else slice(0, 1)
-        (own_stride, own_full), (held_stride, held_full) = (
-            s.get(code, (0, False)) for s in (own, held)
-        )
+        own_stride, own_full = own.get(code, (0, False))
+        held_stride, held_full = held.get(code, (0, False))
         matrix = sparse.identity(contrast.width(False) if code in piece else 1)
         if contrast.split:
             matrix = matrix @ contrast.split[0][part] if own_full else matrix
@@ -155,5 +155,6 @@ def _piece(strip: Strip, holder: Strip, piece: set[str]) -> Cover:
     return Cover(earlier.tolist(), later.tolist(), signs.tolist(), holder.scale)
 
 
-def _with_strides(strip: Strip) -> list[tuple[int, bool, Coded]]:
-    return [(s, f.full, f) for s, f in zip(strip.strides, strip.factors, strict=True)]
+def _placements(strip: Strip) -> dict[str, tuple[int, bool]]:
+    """Each factor's stride, and whether it is coded in full."""
+    return {f.code: (step, f.full) for step, f in zip(strip.strides, strip.factors, strict=True)}

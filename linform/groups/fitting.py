@@ -19,7 +19,7 @@ from linform.errors import (
     listing,
     warn,
 )
-from linform.fit import Fit
+from linform.fit import Fit, contents
 from linform.groups.fits import GroupFits
 from linform.groups.keys import Keys, find_keys
 from linform.groups.members import Members
@@ -172,7 +172,8 @@ def _group_notes(
         )
         found[RankDeficiencyWarning] = dict.fromkeys(lacking, message)
     for code, fit in fits.items():
-        for note in (*fit._estimate.notes, *fit._covariance.notes):
+        estimate, covariance = contents(fit, "fit_by")
+        for note in (*estimate.notes, *covariance.notes):
             if not isinstance(note, MissingDataWarning) and str(note) not in shared:
                 found.setdefault(type(note), {}).setdefault(code, str(note))
     return [kind(_concerning(keys, messages, "got a warning")) for kind, messages in found.items()]

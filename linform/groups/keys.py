@@ -26,7 +26,8 @@ class KeyCoder:
     numbers: dict[Hashable, int]
 
     def __call__(self, part: TablePart) -> Indices:
-        return part.on_usable(self.of_table(part.table))
+        codes: Indices = part.on_usable(self.of_table(part.table))
+        return codes
 
     def of_table(self, table: Table) -> Indices:
         """For every row, usable or not."""

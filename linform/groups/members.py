@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linform.arrays import Indices
+from linform.arrays import Indices, Mask
 from linform.data.memory import MemorySource
 from linform.data.source import Source
 from linform.data.table import Table
 from linform.design.design import Design
-from linform.design.observations import Observations, Reader
+from linform.design.observations import Observations
+from linform.design.reader import Reader
+from linform.groups.coders import renumbering
 from linform.groups.keys import KeyCoder, Keys
 from linform.groups.picked import Picked, evaluate_on_all_rows
-from linform.groups.segments import renumbering
 
 #: The most rows that are brought from a stream into memory at once.
 GATHERED_ROWS = 1_000_000
@@ -64,9 +65,8 @@ class Members:
             evaluate_on_all_rows(source, self._rows.design)
             return _Lot(source, keys.coder, np.ones(len(keys), bool))
         upcoming = upcoming[keys.sizes[upcoming] <= GATHERED_ROWS]
-        holds = (
-            renumbering(upcoming[keys.sizes[upcoming].cumsum() <= GATHERED_ROWS], len(keys)) >= 0
-        )
+        fitting = upcoming[keys.sizes[upcoming].cumsum() <= GATHERED_ROWS]
+        holds = renumbering(fitting, len(keys)) >= 0
         pieces = source.reduce(partial(_piece, coder=keys.coder, wanted=holds), operator.add)
         columns = {name: pd.concat([piece[name] for piece in pieces]) for name in pieces[0]}
         return _Lot(MemorySource(pd.DataFrame(columns)).select(list(columns)), keys.coder, holds)
@@ -85,7 +85,7 @@ class _Lot:
 
     source: Source
     coder: KeyCoder
-    holds: Indices
+    holds: Mask
 
     def positions(self, code: int) -> Indices:
         order, starts = self._sorted
@@ -116,7 +116,7 @@ class _Keyed:
         return np.flatnonzero(self.coder.of_table(table) == self.code)
 
 
-def _piece(table: Table, coder: KeyCoder, wanted: Indices) -> list[pd.DataFrame]:
+def _piece(table: Table, coder: KeyCoder, wanted: Mask) -> list[pd.DataFrame]:
     positions = np.flatnonzero(wanted[coder.of_table(table)])
     if not len(positions):
         return []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from linform.arrays import Floats, Mask
+from linform.linalg.factorization import row_norms
 from linform.linalg.sparse_map import SparseMap
 
 
@@ -38,7 +39,7 @@ class Stack:
     @property
     def bulk(self) -> Floats:
         """The norm that the residual would have if nothing in it cancelled."""
-        return lengths(self.remainder * self.norms)
+        return row_norms(self.remainder * self.norms)
 
     def remainders(self) -> Floats:
         """Unit upper triangular: what is left of each column after those before it."""
@@ -96,11 +97,6 @@ def diagonals(matrices: Floats) -> Floats:
     """A view that can be written to."""
     view: Floats = np.einsum("gii->gi", matrices)
     return view
-
-
-def lengths(vectors: Floats) -> Floats:
-    norms: Floats = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
-    return norms
 
 
 def _inverse_factor(grams: Floats) -> Floats:

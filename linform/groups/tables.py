@@ -9,9 +9,10 @@ import numpy as np
 from linform.arrays import Floats
 from linform.design.observations import Observations
 from linform.design.parts import TablePart
-from linform.fit import Fit
+from linform.fit import Fit, contents
+from linform.groups.coders import Among
 from linform.groups.keys import Keys
-from linform.groups.segments import Among, segments
+from linform.groups.segments import segments
 from linform.groups.together import Solved
 from linform.inference import statistics
 from linform.inference.estimate import Estimate
@@ -52,7 +53,7 @@ def stacked_tidy_values(
     coef, errors = solved.coef.copy(), solved.errors.copy()
     df = np.where(solved.trusted, keys.nobs - solved.rank, 0.0)
     for code, fit in single.items():
-        estimate, covariance = fit._estimate, fit._covariance
+        estimate, covariance = contents(fit, "tidy")
         coef[code], df[code] = estimate.coef, 0 if estimate.is_wide else covariance.df
         errors[code] = np.nan if estimate.is_wide else standard_errors(estimate, covariance)
     values = np.empty((*coef.shape, len(TIDY_COLUMNS)))
@@ -67,9 +68,7 @@ def stacked_tidy_values(
 def glance_values(
     rows: Observations, keys: Keys, solved: Solved, single: Mapping[int, Fit]
 ) -> dict[int, dict[str, float]]:
-    found = {
-        code: statistics.glance(fit._estimate, fit._covariance) for code, fit in single.items()
-    }
+    found = {code: statistics.glance(*contents(fit, "glance")) for code, fit in single.items()}
     stacked = np.flatnonzero(solved.trusted)
     if not len(stacked):
         return found

@@ -12,16 +12,27 @@ import numpy as np
 
 from linform.arrays import EPS, Floats, Indices, Mask
 from linform.design.observations import Observations
+from linform.groups.coders import Among
+from linform.groups.grams import batches, combined_grams, measure_grams
 from linform.groups.keys import Keys
-from linform.groups.segments import Among, batches, combined_grams, group_grams
-from linform.groups.stack import Stack, diagonals, lengths, mapped, pull_back, solve_stack, times
+from linform.groups.stack import Stack, diagonals, mapped, pull_back, solve_stack, times
 from linform.linalg.cholesky import UNREADABLE_GROWTH
 from linform.linalg.conditioner import Conditioner
-from linform.linalg.refinement import TOLERATED_ERROR, TOLERATED_GROWTH, summation_error
+from linform.linalg.error_estimate import (
+    TOLERATED_ERROR,
+    TOLERATED_GROWTH,
+    TOLERATED_RELATIVE_ERROR,
+    errors_from_columns,
+    errors_from_sums,
+    summation_error,
+)
+from linform.linalg.factorization import row_norms
 from linform.linalg.rows import Layout
 
 # A group with less than this share of the constant outside its columns may span it.
 _CLEAR_SHARE = 1e-3
+# A column is clearly independent if the data's rounding is less than this share of its remainder.
+_CLEAR_FLOOR = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,15 +67,6 @@ def solve_together(rows: Observations, keys: Keys) -> Solved:
     return solved
 
 
-def measure_grams(rows: Observations, among: Among, conditioner: Conditioner) -> Floats:
-    """One pass for the chosen groups' cross-products. It refuses values that are not finite."""
-    count = len(among.chosen)
-    grams = rows.reduce(partial(group_grams, coder=among, count=count, conditioner=conditioner))
-    if not np.isfinite(diagonals(grams)).all():
-        _ = rows.gram
-    return grams
-
-
 def _solve_batch(rows: Observations, keys: Keys, codes: Indices) -> Solved:
     layout, nobs = rows.layout, keys.nobs[codes]
     plain = Conditioner.identity(layout.coding)
@@ -92,7 +94,9 @@ def _is_readable(layout: Layout, grams: Floats, stack: Stack) -> Mask:
     weights = grams[:, layout.ones, layout.ones]
     rounding = layout.rounding(diagonals(grams))[:, :-1]
     floors = times(np.abs(stack.inverse).swapaxes(1, 2), rounding).max(axis=1)
-    readable: Mask = (stack.growth < UNREADABLE_GROWTH) & (floors < 0.1) & stack.kept.any(axis=1)
+    readable: Mask = (
+        (stack.growth < UNREADABLE_GROWTH) & (floors < _CLEAR_FLOOR) & stack.kept.any(axis=1)
+    )
     if layout.constant is None:
         sums = layout.coding.transposed_times(grams[:, layout.ones].T).T[:, :-1]
         spanned = np.square(times(stack.inverse.swapaxes(1, 2), sums)).sum(axis=1)
@@ -112,33 +116,32 @@ def _judged(
     On a second pass, ``bases`` gives the stack's columns as combinations of the working ones.
     """
     summing = summation_error(nobs, coded=True)
-    shift = summing * stack.growth * stack.bulk
-    relative = summing * np.maximum(stack.growth**2, stack.bulk**2 / stack.ssr)
+    shift, relative = errors_from_sums(summing, stack.growth, stack.bulk, stack.ssr)
     inverse, remainder = stack.inverse, stack.remainder
     if bases is not None and working_norms is not None:
-        # Forming the columns rounded each of them by this much.
         noise = EPS * times(np.abs(bases).swapaxes(1, 2), working_norms)
-        blur = (noise / stack.norms)[:, :-1].max(axis=1, where=stack.kept, initial=0)
-        residual = np.sqrt(stack.ssr)
-        shift += stack.growth * ((noise * np.abs(remainder)).sum(axis=1) + blur * residual)
-        relative += blur * stack.growth + noise[:, -1] / residual
+        more_shift, more_relative = errors_from_columns(
+            noise, stack.norms, stack.kept, remainder, stack.growth, stack.ssr
+        )
+        shift += more_shift
+        relative += more_relative + noise[:, -1] / np.sqrt(stack.ssr)
         inverse, remainder = bases[:, :-1, :-1] @ inverse, times(bases, remainder)
 
     working = -remainder
     working[:, -1] = 1
     to_public = layout.to_public.matrix
     coef = (to_public @ working.T).T
-    unit_errors = lengths(mapped(to_public[:, :-1], inverse))
+    unit_errors = row_norms(mapped(to_public[:, :-1], inverse))
     rank = np.count_nonzero(stack.kept, axis=1)
     errors = unit_errors * np.sqrt(stack.ssr / (nobs - rank))[:, None]
 
     # The map to the user's columns can cancel too.
     coef_doubt = unit_errors * shift[:, None] + EPS * (abs(to_public) @ np.abs(working.T)).T
-    unit_doubt = EPS * (abs(to_public[:, :-1]) @ lengths(inverse).T).T
+    unit_doubt = EPS * (abs(to_public[:, :-1]) @ row_norms(inverse).T).T
     unit_doubt += unit_errors * relative[:, None]
     # Like a small separate fit, keep the digits of a coefficient far below its standard error.
     is_sure = coef_doubt <= TOLERATED_ERROR * np.abs(coef)
-    is_sure &= unit_doubt <= TOLERATED_ERROR / 5 * unit_errors
+    is_sure &= unit_doubt <= TOLERATED_RELATIVE_ERROR * unit_errors
     is_absent = (unit_errors == 0) & (coef == 0)
     trusted = np.where(stack.kept, is_sure, is_absent).all(axis=1)
     trusted &= (stack.growth <= TOLERATED_GROWTH) & (stack.ssr > 0)

@@ -135,6 +135,14 @@ class Block:
                 low[cells] = panel.low
         return Block((), dense, self.weights, self.rows, low)
 
+    def picked(self, rows: Positions, dense: Floats) -> "Block":
+        """Some of the rows, in float64. The caller picks ``dense``, in the order that suits it."""
+        panels = [
+            Panel(panel.start, panel.size, panel.codes[rows], _at(panel.values, rows))
+            for panel in self.panels
+        ]
+        return Block(panels, dense, _at(self.weights, rows), rows)
+
     def extended(self, more: Floats, more_low: Floats | None = None) -> "Block":
         """This block with further dense features at the end."""
         low = None if more_low is None or self.low is None else np.concatenate([self.low, more_low])
@@ -167,6 +175,12 @@ def _add_table(total: Floats, rows: Indices, columns: Indices, values: Floats | 
         np.add.at(total, (rows, columns), 1.0 if values is None else values)
 
 
+def _at(values: Floats | None, rows: Positions) -> Floats | None:
+    return None if values is None else values[rows]
+
+
 def _product(a: Floats | None, b: Floats | None) -> Floats | None:
     """A product in which None stands for ones."""
-    return b if a is None else a if b is None else a * b
+    if a is None:
+        return b
+    return a if b is None else a * b

@@ -9,6 +9,7 @@ from linform.linalg.triangular import BAND, multiply_from_left, multiply_from_ri
 
 #: Past this growth, what is left of a column drowns in the rounding of the cross-products.
 UNREADABLE_GROWTH = 3e5
+# Columns are decided one by one within a panel of this many; BLAS does the rest.
 _PANEL = 64
 _NONE = np.empty(0, np.intp)
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from linform.arrays import Floats, Indices, Mask
+from linform.linalg.factorization import row_norms
 from linform.linalg.triangular import upper_inverse
 from linform.linalg.twofold import Twofold, balanced_product
 
@@ -33,7 +34,7 @@ class Dependencies:
         Centring a later column may have drawn on a dependent one, by far more than the size of
         the coefficients that remain. So the digits that cancel are carried in double-double.
         """
-        for _ in range(2):
+        for _ in range(2):  # the shares are only float64, so a second round takes what they left
             coef = coef + balanced_product(self.null, Twofold.of(-self.shares(coef.high)))
         coef.high[self.columns] = 0
         return coef.high
@@ -58,7 +59,7 @@ def _pruned(terms: Floats, floors: Floats, root: Floats) -> Floats:
     Among nearly dependent columns, rounding could have produced any one term, but not all.
     """
     # The least by which a sum changes when one term goes and the others make up for it.
-    shares = np.abs(terms) / np.sqrt(np.einsum("ij,ij->i", root, root))[:, None]
+    shares = np.abs(terms) / row_norms(root)[:, None]
     pruned = np.where(shares > floors, terms, 0.0)
     if (pruned == terms).all():
         return pruned
@@ -78,5 +79,6 @@ def _refitted(terms: Floats, shares: Floats, floor: float, r: Floats) -> Floats:
             refitted = np.where(stays, terms, 0.0)
             refitted[stays] += upper_inverse(triangle) @ (lost @ q)
             return refitted
+        # Taking in all terms of a like size at once saves factorisations.
         stays = shares >= shares[~stays].max() / 4
     return terms

@@ -1,4 +1,4 @@
-"""The least-squares solution and triangular factor, as far as one set of cross-products tells."""
+"""The finished least-squares solution and triangular factor, and what follows from them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -135,5 +135,6 @@ def with_response_row(coef: Floats) -> Floats:
 
 
 def row_norms(matrix: Floats) -> Floats:
-    norms: Floats = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+    """Along the last axis. Unlike ``np.linalg.norm``, it makes no copy of the squares."""
+    norms: Floats = np.sqrt(np.einsum("...j,...j->...", matrix, matrix))
     return norms

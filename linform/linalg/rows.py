@@ -4,10 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-import numpy as np
-
 from linform.arrays import Floats, Indices
-from linform.linalg.blocks import Block, mirror_lower
+from linform.linalg.blocks import Block
 from linform.linalg.sparse_map import SparseMap
 
 T = TypeVar("T")
@@ -98,13 +96,3 @@ class Rows(Protocol):
 
         On a cluster both functions travel to the workers, so they must not hold the rows.
         """
-
-
-def feature_gram(part: Part, n_features: int) -> Floats:
-    """One part's weighted cross-products."""
-    total = np.zeros((n_features, n_features))
-    coded = False
-    for block in part.blocks():
-        block.add_gram(total, block.weights)
-        coded = bool(block.panels)
-    return mirror_lower(total) if coded else total

@@ -8,6 +8,7 @@ import numpy as np
 
 from linform.arrays import Floats
 
+# Up to this size, halving a triangle saves less than the calls cost.
 _BASE_SIZE = 48
 #: Work on a large triangle goes by bands of this width, which skips its zeros.
 BAND = 256

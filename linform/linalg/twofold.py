@@ -12,9 +12,12 @@ from linform.arrays import Floats, Indices
 
 #: A safe bound on the relative error of a chain of these operations.
 TWOFOLD_EPS = 2.0**-88
+#: What such a chain loses in practice.
 TWOFOLD_TYPICAL_ERROR = 2.0**-99
 
+# Veltkamp's constant, which splits a float64 into halves whose products are exact.
 _SPLITTER = 2.0**27 + 1
+_PRECISION = 53
 
 
 @dataclass(slots=True)
@@ -63,7 +66,7 @@ class Twofold:
         The slices are so short that their products sum without rounding. The error is relative
         to the largest entry in each row of ``self`` and in each column of ``other``.
         """
-        bits = (53 - self.high.shape[1].bit_length()) // 2
+        bits = (_PRECISION - self.high.shape[1].bit_length()) // 2
         a1, a2, a3 = _slices(self, bits, axis=1)
         b1, b2, b3 = _slices(other, bits, axis=0)
         leading = Twofold.sum(a1 @ b1, a1 @ b2 + a2 @ b1)
@@ -95,7 +98,7 @@ def balanced_product(left: Twofold, right: Twofold) -> Twofold:
     """``left @ right`` where the rows of ``right`` are in unrelated units."""
     largest = np.abs(right.high).max(axis=1, initial=0)
     units = power_of_two_above(largest)
-    return left.scaled(units * (largest > 0)) @ right.scaled(1 / units[:, None])
+    return left.scaled(np.where(largest > 0, units, 0.0)) @ right.scaled(1 / units[:, None])
 
 
 def _halves(values: Floats) -> tuple[Floats, Floats]:
@@ -106,7 +109,7 @@ def _halves(values: Floats) -> tuple[Floats, Floats]:
 
 def _slices(values: Twofold, bits: int, axis: int) -> tuple[Floats, Floats, Floats]:
     largest = np.abs(values.high).max(axis=axis, keepdims=True, initial=0)
-    grid = np.ldexp(1.5 * 2.0 ** (52 - bits), np.frexp(largest)[1])
+    grid = np.ldexp(1.5 * 2.0 ** (_PRECISION - 1 - bits), np.frexp(largest)[1])
     first = _rounded(values.high, grid)
     rest = values.high - first
     second = _rounded(rest, grid * 2.0**-bits)

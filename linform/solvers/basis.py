@@ -47,7 +47,7 @@ class Basis:
     def to_working(self, coef: Floats) -> Floats:
         """The working coefficients. Uncentring cancels digits, so they are refined."""
         working = np.zeros(len(coef))
-        for _ in range(3):
+        for _ in range(3):  # the solution, and then two corrections
             reached = self._precisely(working[None])[:, 0]
             working = working + self.inverse @ ((coef - reached.high) - reached.low)
         return working

@@ -8,7 +8,7 @@ import numpy as np
 from linform.arrays import EPS, Floats
 from linform.solvers.convergence import Gauge
 from linform.solvers.problem import Problem
-from linform.solvers.systems import Point
+from linform.solvers.systems import Point, inverse_squares
 
 # The numbers kept of earlier directions, and their most where a step is a pass over the rows.
 _MEMORY_CELLS = 2**22
@@ -16,6 +16,12 @@ _WIDE_MEMORY = 20
 _MOST_STEPS = 20_000
 # Below this slope the gradient may be mostly rounding.
 _NOISY_SLOPE = 1e-13
+# A direction is flat if its image is below this share of its size on unit columns.
+_FLAT = 100 * EPS
+# A step is idle unless it brings the best distance down to this share.
+_PROGRESS = 0.99
+# A run ends after this many idle steps: beyond two full rounds, or where each is a pass.
+_SPARE_STEPS, _IDLE_PASSES = 10, 50
 
 
 class _Directions:
@@ -31,7 +37,7 @@ class _Directions:
 
     def conjugate(self, direction: Floats) -> Floats:
         directions, products = self._directions[: self.count], self._products[: self.count]
-        for _ in range(2):
+        for _ in range(2):  # Gram-Schmidt keeps to rounding only when done twice
             direction = direction - (products @ direction) @ directions
         return direction
 
@@ -44,7 +50,7 @@ class _Directions:
 def conjugate_steps(problem: Problem, point: Point, gauge: Gauge) -> Iterator[Point]:
     """The iterates after ``point``. They end where rounding stops all progress."""
     system, size = problem.system, problem.n_columns
-    reciprocals = np.where(system.norms > 0, system.norms, inf) ** -2.0
+    reciprocals = inverse_squares(system.norms)
     rank = size if problem.is_wide else problem.factorization.rank
     capacity = min(_WIDE_MEMORY if problem.is_wide else rank, _MEMORY_CELLS // size)
     memory = _Directions(size, max(capacity, 1))
@@ -56,12 +62,13 @@ def conjugate_steps(problem: Problem, point: Point, gauge: Gauge) -> Iterator[Po
         yield (point := system.at(point.working + step * constant))
 
     best, idle = inf, 0
+    patience = _IDLE_PASSES if point.excess is None else 2 * rank + _SPARE_STEPS
     for _ in range(_MOST_STEPS):
         steepest = point.downhill * reciprocals
         direction = memory.conjugate(steepest)
         curvature, product = system.curvature(direction)
         # A direction that is flat to rounding would send the iterate along the null space.
-        flat = curvature <= (100 * EPS * np.linalg.norm(direction * system.norms)) ** 2
+        flat = curvature <= (_FLAT * np.linalg.norm(direction * system.norms)) ** 2
         if flat or not curvature > 0:
             if not memory.count:
                 break
@@ -78,7 +85,10 @@ def conjugate_steps(problem: Problem, point: Point, gauge: Gauge) -> Iterator[Po
         else:
             distance = gauge.slope(point)
             settling = distance < _NOISY_SLOPE
-        best, idle = (distance, 0) if distance < 0.99 * best else (best, idle + settling)
-        if idle > (2 * rank + 10 if point.excess is not None else 50):
+        if distance < _PROGRESS * best:
+            best, idle = distance, 0
+        elif settling:
+            idle += 1
+        if idle > patience:
             gauge.measure(point)
             break

@@ -10,7 +10,7 @@ from linform.arrays import EPS
 from linform.errors import ConvergenceError, ConvergenceWarning, counted
 from linform.solvers.problem import Problem
 from linform.solvers.solution import Solution
-from linform.solvers.systems import Point
+from linform.solvers.systems import Point, inverse_squares
 
 #: The error that a finished run may have, relative to max(|coefficient|, standard error).
 PROMISED_ERROR = 1e-6
@@ -25,6 +25,8 @@ _SMALLEST_T = 1e-6
 _LARGEST_T = 1e5
 # In a perfect fit, the default aim is half of what ``polished`` removes.
 _POLISHABLE = PROMISED_ERROR / DEFAULT_TOL / 2
+# The slopes between which a costly measurement may pay. Below the last, the slope is rounding.
+_FIRST_MILESTONE, _LAST_MILESTONE = 1e-9, 10 * EPS
 
 
 class Noise(NamedTuple):
@@ -101,7 +103,7 @@ class _Change:
         self.previous: Point | None = None
         matrix, norms = problem.basis.matrix, problem.system.norms
         # As if the columns were orthogonal, which understates the standard errors.
-        self.units = np.sqrt((matrix * matrix) @ np.where(norms > 0, norms, inf) ** -2.0)
+        self.units = np.sqrt((matrix * matrix) @ inverse_squares(norms))
 
     def error(self, point: Point) -> float:
         previous, self.previous = self.previous, point
@@ -123,7 +125,7 @@ class Gauge:
         self.allowed = max(tol, PROMISED_ERROR)
         self._problem = problem
         self._yardstick: _Yardstick = (_Change if problem.is_wide else _Bound)(problem, tol)
-        self._milestone = 1e-9
+        self._milestone = _FIRST_MILESTONE
 
     def measure(self, point: Point) -> bool:
         """Update ``error``, and say whether the run may stop."""
@@ -136,7 +138,7 @@ class Gauge:
             slope = self.slope(point)
             if slope > self._milestone:
                 return False
-            self._milestone = max(slope / 100, 10 * EPS)
+            self._milestone = max(slope / 100, _LAST_MILESTONE)
         return self.measure(point)
 
     def slope(self, point: Point) -> float:

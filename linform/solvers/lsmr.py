@@ -72,7 +72,8 @@ class LSMR:
             )
             point = system.at(point.working + basis @ change)
             trace.ssrs += [system.floor + square for square in watched.squares(residuals, made - 1)]
-            trace.ssrs += [point.ssr] * bool(made)
+            if made:
+                trace.ssrs.append(point.ssr)
             # An unfinished round moves the answer too little to say anything of its error.
             if trace.n_iter < limit and gauge.measure(point):
                 break

@@ -7,13 +7,15 @@ from scipy.linalg import lapack
 
 from linform.arrays import EPS, Floats
 from linform.errors import LinformError, listing
+from linform.linalg.error_estimate import PROMISED_ERROR
 from linform.linalg.factorization import row_norms
-from linform.linalg.refinement import PROMISED_ERROR
 from linform.solvers.convergence import Noise, polished
 from linform.solvers.problem import Problem
 from linform.solvers.solution import Solution
 
 _REMEDY = 'Use method="qr", or method="pinv" for the minimum-norm solution.'
+# A bound on the relative rounding of Xᵀy. In a near-perfect fit, it alone moves a zero coefficient.
+_PRODUCT_ROUNDING = 200 * EPS
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,6 @@ def _is_accurate(problem: Problem, coef: Floats) -> bool:
     factorization = problem.factorization
     errors = factorization.unit_errors * Noise.of(problem).level
     allowed = PROMISED_ERROR * np.maximum(np.abs(factorization.coef), errors)
-    # In a near-perfect fit, the rounding of Xᵀy alone moves a zero coefficient by this much.
     fitted = np.linalg.norm(factorization.working_effects)
-    allowed += 200 * EPS * fitted * factorization.unit_errors
+    allowed += _PRODUCT_ROUNDING * fitted * factorization.unit_errors
     return bool((np.abs(coef - factorization.coef) <= allowed).all())

@@ -172,17 +172,18 @@ class Problem:
         """The solution's SSR less the least SSR."""
         if solution.exact:
             return 0.0
-        working = self.completed(solution).working
-        assert working is not None
-        return self.factorization.distance(working) ** 2
+        return self.factorization.distance(self._working(solution)) ** 2
 
     def ssr(self, solution: Solution) -> float:
         """The solution's weighted sum of squared residuals."""
         if not self.is_wide:
             return self.factorization.ssr + self.excess(solution)
+        return self.system.at(self._working(solution)).ssr
+
+    def _working(self, solution: Solution) -> Floats:
         working = self.completed(solution).working
         assert working is not None
-        return self.system.at(working).ssr
+        return working
 
     def _is_consistent(self, coef: Floats, working: Floats) -> bool:
         """False if a solver took another's solution and changed only its ``coef``."""

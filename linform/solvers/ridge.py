@@ -13,7 +13,8 @@ from linform.solvers.solution import Solution
 
 # The search for alpha goes this far past the squared singular values, in powers of ten.
 _MARGIN = 6
-_GRID_POINTS = 200
+# Each grid spans two cells of the one before, so the last pins alpha to about four digits.
+_GRIDS, _GRID_POINTS = 3, 200
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def _by_gcv(squares: Floats, rotated: Floats, least_ssr: float, spare_rows: int)
     if not len(squares):
         return 0.0
     low, high = np.log10(squares[-1]) - _MARGIN, np.log10(squares[0]) + _MARGIN
-    for _ in range(3):
+    for _ in range(_GRIDS):
         grid = np.linspace(low, high, _GRID_POINTS)
         lost = 1 / (1 + squares / 10 ** grid[:, None])
         scores = (least_ssr + lost**2 @ rotated**2) / (spare_rows + lost.sum(axis=1)) ** 2

@@ -1,14 +1,13 @@
 """Random batches of rows, mixed across all partitions."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from math import ceil
 
 import numpy as np
 
-from linform.arrays import Floats, Indices
+from linform.arrays import Floats
 from linform.linalg.blocks import Block, Panel
 from linform.linalg.rows import Part, Rows
 
@@ -30,7 +29,7 @@ def random_batches(
             sample = _joined(blocks)
             del blocks
             for batch in np.array_split(rng.permutation(len(sample)), ceil(len(sample) / size)):
-                yield _picked(sample, batch, sample.dense.T.take(batch, axis=0).T)
+                yield sample.picked(batch, sample.dense.T.take(batch, axis=0).T)
 
 
 def _drawn(part: Part, low: float, high: float, seed: int) -> list[Block]:
@@ -40,18 +39,10 @@ def _drawn(part: Part, low: float, high: float, seed: int) -> list[Block]:
         positions = np.flatnonzero((low <= tickets) & (tickets < high))
     # Copied, since a block's arrays are reused for the next one.
     return [
-        _picked(block, np.arange(len(block)), block.dense.copy())
+        block.picked(np.arange(len(block)), block.dense.copy())
         for block in part.blocks(False, positions)
         if len(block)
     ]
-
-
-def _picked(block: Block, rows: Indices, dense: Floats) -> Block:
-    panels = [
-        replace(panel, codes=panel.codes[rows], values=_at(panel.values, rows))
-        for panel in block.panels
-    ]
-    return Block(panels, dense, _at(block.weights, rows), rows)
 
 
 def _joined(blocks: list[Block]) -> Block:
@@ -68,10 +59,6 @@ def _joined(blocks: list[Block]) -> Block:
     by_row = np.empty((sum(map(len, blocks)), len(blocks[0].dense)))
     np.concatenate([block.dense.T for block in blocks], out=by_row)
     return Block(panels, by_row.T, _end_to_end([block.weights for block in blocks]), slice(None))
-
-
-def _at(values: Floats | None, rows: Indices) -> Floats | None:
-    return None if values is None else values[rows]
 
 
 def _end_to_end(pieces: list[Floats | None]) -> Floats | None:

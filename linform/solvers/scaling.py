@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linform.arrays import EPS, Floats
+from linform.arrays import EPS, Floats, Mask
 from linform.solvers.columns import ColumnTotals, column_totals
 from linform.solvers.problem import Problem
 
 SCALINGS = ("standard", "range", "max", None)
+# A variance that is found by subtraction is only rounding below this share of the mean square.
+_VARIANCE_ROUNDING = 64 * EPS
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +23,7 @@ class Scaling:
 
     centres: Floats
     scales: Floats
-    flat: Floats
+    flat: Mask
 
     def unscaled(self, theta: Floats) -> Floats:
         """Coefficients on Z as coefficients on X."""
@@ -69,9 +71,8 @@ def _moments(problem: Problem) -> tuple[Floats, Floats]:
         moments = layout.coding.pull_back(gram)[:-1, :-1] / weight
         covariances = moments - np.outer(means, means)
         variances = np.ravel((inverse * (covariances @ inverse)).sum(axis=0))
-        bulk = np.where(
-            covariances.diagonal() > 64 * EPS * moments.diagonal(), 0.0, moments.diagonal()
-        )
+        squares = moments.diagonal()
+        bulk = np.where(covariances.diagonal() > _VARIANCE_ROUNDING * squares, 0.0, squares)
         means, bulk = means @ inverse, bulk @ (inverse * inverse)
-    real = variances > 64 * EPS * bulk + (2 * EPS * means) ** 2
+    real = variances > _VARIANCE_ROUNDING * bulk + (2 * EPS * means) ** 2
     return means, np.sqrt(np.where(real, variances, 0.0) * nobs / max(nobs - 1, 1))

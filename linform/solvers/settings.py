@@ -1,6 +1,6 @@
 """Checks on the solvers' settings, made when a solver is created."""
 
-from math import isfinite
+from math import isfinite, nan
 from numbers import Integral, Real
 
 from linform.errors import LinformError
@@ -10,11 +10,10 @@ def check_number(name: str, value: object, *, zero: bool = True, none: bool = Tr
     """Refuse all but a finite positive number and, where allowed, zero and None."""
     if value is None and none:
         return
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    number = float(value) if is_number and isinstance(value, Real) else -1.0
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else nan
     if not isfinite(number) or number < 0 or (number == 0 and not zero):
         wanted = "a number of 0 or more" if zero else "a positive number"
-        raise LinformError(f"{name} must be {wanted}{', or None' * none}, not {value!r}.")
+        raise LinformError(f"{name} must be {wanted}{', or None' if none else ''}, not {value!r}.")
 
 
 def check_count(name: str, value: object, least: int) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import ceil, inf
+from math import ceil
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from linform.solvers.problem import Problem
 from linform.solvers.sampling import random_batches
 from linform.solvers.settings import check_count, check_number
 from linform.solvers.solution import Solution
+from linform.solvers.systems import inverse_squares
 from linform.solvers.trace import Trace
 
 _MOST_EPOCHS = 1000
@@ -22,6 +23,7 @@ _BATCHES_PER_EPOCH = 64
 _SMALL_BATCH = 512
 # The first epoch's steps add up to this, so it shrinks the error by about e to this power.
 _FIRST_STRIDE = 4.0
+# After an epoch that helped, the stride grows by this factor.
 _GROWTH = 1.2
 # An epoch draws this many rows for each column, and at least this many.
 _ROWS_PER_COLUMN = 5000
@@ -133,8 +135,7 @@ def _step(
 def _preconditioner(problem: Problem) -> Callable[[Floats], Floats]:
     """Steps are taken on orthonormal columns or, with no factor, on columns of unit norm."""
     if problem.is_wide:
-        norms = problem.system.norms
-        reciprocals = np.where(norms > 0, norms, inf) ** -2.0
+        reciprocals = inverse_squares(problem.system.norms)
         return lambda downhill: downhill * reciprocals
     inverse = problem.factorization.working_inverse
     return lambda downhill: inverse @ (downhill @ inverse)

@@ -107,6 +107,11 @@ class RowSystem:
         return float(totals[-1]), coding.transposed_times(totals[:-1])[:-1]
 
 
+def inverse_squares(norms: Floats) -> Floats:
+    """Zero for a column of zeros, so that no step moves along it."""
+    return np.where(norms > 0, norms, np.inf) ** -2.0
+
+
 def operator_over(rows: Rows) -> Any:
     """The weighted working columns as a ``LinearOperator``."""
     from scipy.sparse.linalg import LinearOperator

@@ -18,6 +18,8 @@ _MOST_PASSES = 20_000
 _CHECK_EVERY = 1000
 # Up to this many columns, the largest eigenvalue comes from the whole matrix.
 _FEW_COLUMNS = 100
+# Past that it is iterated to this relative error, which the rate that is shown allows for.
+_EIGENVALUE_TOL = 1e-5
 
 Map = Callable[[Floats], Floats]
 
@@ -44,7 +46,8 @@ def textbook_steps(
         return to_scaled(system.curvature(to_working(theta))[1]) / problem.total_weight
 
     steepest = _largest_eigenvalue(hessian, problem.n_columns)
-    others = ', use scaling="standard",' * (kind != "standard") + " or leave out learning_rate"
+    rescale = "" if kind == "standard" else ', use scaling="standard",'
+    others = f"{rescale} or leave out learning_rate"
     if rate * steepest >= 2:
         raise ConvergenceError(
             f"Gradient descent diverges at learning_rate={rate:g}. The largest that works with "
@@ -90,10 +93,10 @@ def _largest_eigenvalue(times: Map, size: int) -> float:
 
     operator = LinearOperator((size, size), times, dtype=float)
     first = np.random.default_rng(0).standard_normal(size)
-    return float(eigsh(operator, 1, which="LA", v0=first, tol=1e-5)[0][0])
+    return float(eigsh(operator, 1, which="LA", v0=first, tol=_EIGENVALUE_TOL)[0][0])
 
 
 def _just_below(limit: float) -> str:
     """Three digits, rounded down so that the rate shown does work."""
     unit = 10.0 ** (floor(log10(limit)) - 2)
-    return f"{floor(limit * (1 - 1e-5) / unit) * unit:.3g}"
+    return f"{floor(limit * (1 - _EIGENVALUE_TOL) / unit) * unit:.3g}"

@@ -62,10 +62,8 @@ def compare(formulas: Any, data: Any, folds: Any, seed: int, method: Any) -> pd.
 
 
 def _texts(formulas: Any) -> list[str]:
-    several = isinstance(formulas, Iterable) and not isinstance(
-        formulas, str | Mapping | pd.DataFrame
-    )
-    texts = list(formulas) if several else [formulas]
+    is_one = isinstance(formulas, str | Mapping | pd.DataFrame)
+    texts = list(formulas) if isinstance(formulas, Iterable) and not is_one else [formulas]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise LinformError(
             'formulas must be a formula or a list of them, such as ["y ~ x", "y ~ poly(x, 2)"].'

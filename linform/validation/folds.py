@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import accumulate
+from math import ceil
 from numbers import Integral
 from typing import Any
 
@@ -14,8 +14,8 @@ from linform.design.census import Census
 from linform.design.observations import Observations
 from linform.design.parts import TablePart
 from linform.errors import DataError, LinformError, counted, listing
+from linform.groups.coders import Among, Coder, code_type
 from linform.groups.keys import find_keys
-from linform.groups.segments import Among, Coder, code_type
 
 # Shuffling millions of rows would cost more than fitting them, so one long deal is repeated.
 _DEAL_ROWS = 2**15
@@ -59,13 +59,11 @@ def dealt_folds(count: int, seed: int, census: Census) -> Folds:
             'Use fewer folds, or folds="loo".'
         )
     rng, labels = np.random.default_rng(seed), np.arange(count, dtype=code_type(count))
-    repeats, rest = divmod(total, length := -(-_DEAL_ROWS // count) * count)
-    deal, last = (
-        rng.permutation(np.resize(labels, size)) for size in (length * bool(repeats), rest)
-    )
-    sizes = dict(sorted(census.usable.items()))
-    starts = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
-    coder = _Dealer(deal, last, total - rest, starts)
+    length = ceil(_DEAL_ROWS / count) * count
+    rest = total % length
+    deal = rng.permutation(np.resize(labels, length if total >= length else 0))
+    last = rng.permutation(np.resize(labels, rest))
+    coder = _Dealer(deal, last, total - rest, census.starts())
     return Folds(coder, total // count + (labels < total % count))
 
 

@@ -13,13 +13,13 @@ import numpy as np
 from linform.arrays import Floats, Indices, Mask
 from linform.design.observations import Observations
 from linform.design.parts import TablePart
-from linform.groups.segments import Among, Coder, batches
-from linform.groups.stack import diagonals, lengths, pull_back, solve_stack, times
-from linform.groups.together import measure_grams
+from linform.groups.coders import Among, Coder
+from linform.groups.grams import batches, measure_grams
+from linform.groups.stack import diagonals, pull_back, solve_stack, times
 from linform.inference.estimate import estimate_fit
 from linform.linalg.conditioner import Conditioner
-from linform.linalg.factorization import Factorization
-from linform.linalg.refinement import PROMISED_ERROR, summation_error
+from linform.linalg.error_estimate import PROMISED_ERROR, errors_from_sums, summation_error
+from linform.linalg.factorization import Factorization, row_norms
 from linform.solvers import QR, Solver
 from linform.validation.folds import Folds
 from linform.validation.held_out import HeldOut
@@ -58,14 +58,8 @@ def k_fold(
         unscored += found.unscored
     count = int(sizes.sum())
     spread = np.hypot.reduce(squared - sizes * (squared.sum() / max(count, 1)))
-    return HeldOut(
-        estimate,
-        squared.sum(),
-        count,
-        int(np.count_nonzero(sizes)),
-        spread,
-        np.sort(np.array(unscored, int)),
-    )
+    n_folds, places = int(np.count_nonzero(sizes)), np.sort(np.array(unscored, int))
+    return HeldOut(estimate, squared.sum(), count, n_folds, spread, places)
 
 
 def _conditioned_grams(
@@ -99,8 +93,9 @@ def _errors(
     summing = summation_error(len(rows), coded=True)
     # An error in the training fit grows, on the held-out rows, by the root of their leverage.
     leverage = np.einsum("gij,gij->g", own[:, :-1, :-1] @ stack.inverse, stack.inverse)
-    shift = summing * stack.growth * stack.bulk * np.sqrt(np.abs(leverage))
-    own_bulk = lengths(stack.remainder * np.sqrt(np.abs(diagonals(own))))
+    shift, _ = errors_from_sums(summing, stack.growth, stack.bulk, stack.ssr)
+    shift *= np.sqrt(np.abs(leverage))
+    own_bulk = row_norms(stack.remainder * np.sqrt(np.abs(diagonals(own))))
     doubt = shift * (2 * np.sqrt(squared) + shift) + summing * own_bulk**2
     # Held-out errors are never smaller in all than the residuals.
     allowed = PROMISED_ERROR * np.maximum(squared, factors.ssr / n_folds)

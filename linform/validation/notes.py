@@ -7,6 +7,7 @@ from typing import Any
 from linform.arrays import Indices
 from linform.design.census import Census
 from linform.design.parts import TablePart
+from linform.design.reading import ROWS_LISTED
 from linform.errors import (
     DataError,
     LinformWarning,
@@ -24,11 +25,11 @@ _REMEDY = "Merge the rare levels, or use more folds or fewer terms."
 def shared_notes(samples: Sequence[Sample], census: Census) -> list[LinformWarning]:
     notes: list[LinformWarning] = []
     if dropped := census.dropped.total():
-        causes = listing((f"{name}: {count:,}" for name, count in census.dropped.most_common()), 10)
         notes.append(
             MissingDataWarning(
                 f"Dropped {dropped:,} of {counted(dropped + len(census), 'row')} for missing "
-                f"values ({causes}), for every formula alike. Drop them first to silence this."
+                f"values ({census.by_column()}), for every formula alike. "
+                "Drop them first to silence this."
             )
         )
     responses = {s.rows.design.response.node.text: s.rows.design.response.code for s in samples}
@@ -53,7 +54,7 @@ def unscored_notes(
     if hopeless:
         notes.append(f"No row could be scored, and so e_out is NaN, where {_cause(hopeless)}")
     if len(unscored):
-        labels = listing(sample.rows.reduce(partial(_labels, places=unscored[:6])))
+        labels = listing(sample.rows.reduce(partial(_labels, places=unscored[:ROWS_LISTED])))
         notes.append(
             f"{len(unscored):,} of {counted(total, 'row')} could not be scored (index {labels}), "
             f"and no formula's e_out counts them: {_cause([r for r in results if r.n_rows])}"

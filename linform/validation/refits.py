@@ -10,7 +10,7 @@ import numpy as np
 from linform.arrays import Floats, Indices
 from linform.design.observations import Observations
 from linform.design.parts import TablePart
-from linform.groups.segments import Coder
+from linform.groups.coders import Coder
 from linform.inference.estimate import estimate_fit
 from linform.inference.predictor import Predictor, Probe
 from linform.linalg.blocks import add_by_code
@@ -21,6 +21,8 @@ from linform.validation.samples import Sample, problem_of, within
 
 # This many fits share one scoring pass.
 _FOLDS_PER_PASS = 32
+# An indicator carries no rounding, so any value but zero marks a row with that level.
+_ANY_SHARE = 1e-30
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def _predictor(training: Observations, solver: Solver) -> Predictor:
     # Without a rank, a level that has no training row is all that can be known to be open.
     seen = training.reduce(partial(_cell_counts, n_features=training.layout.n_features))
     unseen = (seen == 0) & (np.arange(len(seen)) < training.layout.ones)
-    return replace(predictor, null=Probe.of(unseen[:, None].astype(float), 1e-30))
+    return replace(predictor, null=Probe.of(unseen[:, None].astype(float), _ANY_SHARE))
 
 
 def _counts(part: TablePart, coder: Coder, count: int) -> dict[int, Indices]:
@@ -95,9 +97,9 @@ def _score(
     for code, predictor in predictors.items():
         positions = np.flatnonzero(codes == code)
         held = part.take(positions)
-        errors = (
-            held.collect(predictor.error, predictor.mean_blocks(held)) if len(held) else np.zeros(0)
-        )
+        errors = np.zeros(0)
+        if len(held):
+            errors = held.collect(predictor.error, predictor.mean_blocks(held))
         unscored = np.isnan(errors) | is_excluded[positions]
         errors[unscored] = 0
         found.append(FoldError(float(errors @ errors), (part.start + positions[unscored]).tolist()))

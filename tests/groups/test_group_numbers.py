@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import linform as lf
 from linform.design import filling
-from linform.groups import fitting, segments
+from linform.groups import fitting, grams, segments
 from support.exact import ExactFit, fractions
 from support.hard_problems import hard_problems
 from support.panels import assert_matches_statsmodels, panel
@@ -107,8 +107,8 @@ def test_order_and_the_sizes_of_the_work_change_nothing(ordered, block, cells, p
     data = data.sort_values("g", ascending=False) if ordered else data
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(filling, "MOST_ROWS", block)
-        patch.setattr(segments, "BATCH_CELLS", cells)
-        patch.setattr(segments, "_PRODUCTS_PER_CALL", products)
+        patch.setattr(grams, "BATCH_CELLS", cells)
+        patch.setattr(grams, "_PRODUCTS_PER_CALL", products)
         patch.setattr(segments, "_WINDOW_ROWS", 50)
         patch.setattr(segments, "_WINDOW_ROWS_PER_GROUP", 1)
         table = lf.ols("y ~ x", data).fit_by("g").tidy()
@@ -206,8 +206,8 @@ def test_zero_weights_do_not_count():
 
 @pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ f + I(z**2)"])
 def test_many_shuffled_groups_are_summed_by_code(formula, monkeypatch, single_fits):
-    monkeypatch.setattr(segments, "_MANY_GROUPS", range(100))
-    monkeypatch.delattr(segments, "_grams_by_segment")
+    monkeypatch.setattr(grams, "_MANY_GROUPS", range(100))
+    monkeypatch.delattr(grams, "_grams_by_segment")
     data = panel(9).sample(frac=1, random_state=0)
     data.loc[data.index[::17], "g"] = None
     fits = lf.wls(formula, data, weights="w", missing="drop").fit_by("g")

@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 import linform as lf
 from linform import limits
 from linform.design import parts
-from linform.groups import segments
+from linform.groups import grams
 from linform.validation import folds as dealing
 from support.exact import ExactFit, fractions
 from support.hard_problems import hard_problems
@@ -149,7 +149,7 @@ def test_ten_folds_read_the_rows_only_so_often(formula, most_reads, monkeypatch)
 @pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + I(x + z / 1e5)"])
 def test_folds_too_many_to_hold_together(formula, monkeypatch):
     data = panel()
-    monkeypatch.setattr(segments, "BATCH_CELLS", 60)
+    monkeypatch.setattr(grams, "BATCH_CELLS", 60)
     found = lf.cross_validate(formula, data, folds="g")
     assert_allclose(found["e_out"], refitted(formula, data, data["g"]).mean(), rtol=1e-8)
 
