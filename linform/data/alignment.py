@@ -19,18 +19,15 @@ def align(role: str, values: Any, index: pd.Index, chosen: Indices | None = None
     wanted = index if chosen is None else index.take(chosen)
     labelled = isinstance(values, pd.Series | pd.DataFrame)
     values = as_series(role, values)
-    if labelled:
-        if not values.index.equals(index):
-            same = values.index.equals(wanted)
-            return values.copy() if same else _by_label(role, values, wanted)
-    else:
-        if len(values) == len(wanted) != len(index):
+    if labelled and not values.index.equals(index):
+        return values.copy() if values.index.equals(wanted) else _by_label(role, values, wanted)
+    if len(values) != len(index):
+        if len(values) == len(wanted):
             return values.copy().set_axis(wanted)
-        if len(values) != len(index):
-            raise DataError(
-                f"{role} has {counted(len(values), 'value')}, but the data has "
-                f"{counted(len(index), 'row')}. Give one for each row, dropped rows included."
-            )
+        raise DataError(
+            f"{role} has {counted(len(values), 'value')}, but the data has "
+            f"{counted(len(index), 'row')}. Give one for each row, dropped rows included."
+        )
     return (values.copy() if chosen is None else values.take(chosen)).set_axis(wanted)
 
 

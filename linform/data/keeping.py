@@ -43,8 +43,11 @@ def _checksum(array: NDArray[Any]) -> int:
 def own_copy(values: Any) -> Any:
     """Of whatever a dict holds. What offers no copy, such as an Arrow array, stays as it is."""
     if isinstance(values, list):
-        rows = values and isinstance(values[0], list | np.ndarray)
-        return list(map(copy, values) if rows else values)
+        return list(map(copy, values) if holds_rows(values) else values)
     if isinstance(values, ExtensionArray):
         return values.copy()
     return copy(values) if hasattr(type(values), "__copy__") else values
+
+
+def holds_rows(cells: list[Any]) -> bool:
+    return bool(cells) and isinstance(cells[0], list | np.ndarray)

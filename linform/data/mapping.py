@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from linform.data.alignment import align
 from linform.data.columns import Values, is_plain
-from linform.data.keeping import COPIED_CELLS, Seal, own_copy
+from linform.data.keeping import COPIED_CELLS, Seal, holds_rows, own_copy
 from linform.data.memory import COPY_ON_WRITE, MemorySource
 from linform.errors import DataError, listing
 
@@ -45,9 +45,9 @@ class MappingSource(MemorySource):
 
     def _guard_unused(self, used: set[str]) -> None:
         unused = {name: given for name, given in self._data.items() if name not in used}
-        arrays = {name: array for name, given in unused.items() if (array := _array(given)).size}
-        large = sum(array.size for array in arrays.values()) > COPIED_CELLS
-        self._seals = {name: Seal(array) for name, array in arrays.items() if large}
+        arrays = {name: _array(given) for name, given in unused.items()}
+        if sum(array.size for array in arrays.values()) > COPIED_CELLS:
+            self._seals = {name: Seal(array) for name, array in arrays.items() if array.size}
         for name, given in unused.items():
             if isinstance(given, pd.Series):
                 # A shallow copy stays with the sealed array, or under copy-on-write.
@@ -81,9 +81,11 @@ def _array(given: Any) -> NDArray[Any]:
 
 
 def _length(values: Any) -> int | None:
-    listed = isinstance(values, Sized) and pd.api.types.is_list_like(values)
+    if not (isinstance(values, Sized) and pd.api.types.is_list_like(values)):
+        return None
     # A sparse matrix has a shape, but refuses len().
-    return (getattr(values, "shape", None) or (len(values),))[0] if listed else None
+    shape = getattr(values, "shape", None)
+    return shape[0] if shape else len(values)
 
 
 def _column(name: str, given: Any, index: pd.Index) -> Values:
@@ -93,24 +95,17 @@ def _column(name: str, given: Any, index: pd.Index) -> Values:
     if not pd.api.types.is_list_like(given):
         given = [given] * len(index)
     if isinstance(given, pd.DataFrame):
-        given = given.iloc[align(f"Column {name!r}", _places(given), index)]
+        places = pd.Series(np.arange(len(given)), given.index)
+        given = given.iloc[align(f"Column {name!r}", places, index)]
     if isinstance(given, list | tuple) and given and isinstance(given[0], int | float):
         # Numbers need no Series, which matters when one row is predicted.
         if set(map(type, given)) <= {int, float} and is_plain(numbers := np.array(given)):
             given = numbers
-    elif getattr(given, "ndim", 1) > 1 or (isinstance(given, list) and _holds_rows(given)):
+    elif getattr(given, "ndim", 1) > 1 or (isinstance(given, list) and holds_rows(given)):
         given = _matrix(name, given)
     if is_plain(given) and len(given) == len(index):
         return given.copy()
     return align(f"Column {name!r}", given, index).rename(name)
-
-
-def _places(frame: pd.DataFrame) -> pd.Series:
-    return pd.Series(np.arange(len(frame)), frame.index)
-
-
-def _holds_rows(cells: list[Any]) -> bool:
-    return bool(cells) and isinstance(cells[0], list | np.ndarray)
 
 
 def _matrix(name: str, given: Any) -> Values:

@@ -15,7 +15,7 @@ from linform.data.alignment import align, subset_positions, true_rows
 from linform.data.arrow_columns import from_arrow, pa
 from linform.data.columns import Values
 from linform.data.parquet_dataset import ParquetDataset
-from linform.data.source import PEEK_ROWS, PerRow, Source, added_name
+from linform.data.source import PEEK_ROWS, PerRow, Source, added_name, first_found
 from linform.data.table import Table
 from linform.errors import DataError
 from linform.progress import track
@@ -92,15 +92,16 @@ class ParquetSource(Source):
         return iter(self._kept)
 
     def first(self, find: Callable[[Table], T | None]) -> T | None:
-        tables = self.tables() if self._is_small else self._tables()
-        return next((found for found in map(find, tables) if found is not None), None)
+        # The first partition nearly always answers, so the next one is not read ahead.
+        return first_found(map(find, self.tables() if self._is_small else self._tables()))
 
     def reduce(self, summarise: Callable[[Table], T], merge: Callable[[T, T], T]) -> T:
         # Merged as a balanced tree, rounding grows with the logarithm of the partitions.
         subtrees: list[T] = []
         for count, summary in enumerate(map(summarise, self._pass()), 1):
-            for _ in range((count & -count).bit_length() - 1):
+            while count % 2 == 0:
                 summary = merge(subtrees.pop(), summary)
+                count //= 2
             subtrees.append(summary)
         return functools.reduce(merge, subtrees)
 

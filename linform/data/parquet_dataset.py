@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
+from math import ceil
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import unquote
@@ -31,13 +32,7 @@ class ParquetDataset:
         self.rows = sum(file.rows for file in self._files)
         self.notes = self._files[0].notes
         self._keys = [_hive_keys(file.path.relative_to(root)) for file in self._files]
-        stored = self._files[0].schema.names
-        others = (name for file in self._files[1:] for name in file.schema.names)
-        keys = (name for file_keys in self._keys for name in file_keys)
-        known = set(stored)
-        names = [*stored, *(name for name in dict.fromkeys([*others, *keys]) if name not in known)]
-        indexes = {name for file in self._files for name in file.notes.index_fields}
-        self.names = [name for name in names if name not in indexes]
+        self.names = self._column_names()
         self._ranges = _own_ranges(self._files)
         #: Whether the rows have labels of their own, not just numbers in reading order.
         self.labelled = self._ranges is not None
@@ -93,7 +88,16 @@ class ParquetDataset:
             file.check_unchanged()
 
     def count_pieces(self, size: int) -> int:
-        return sum(max(1, -(-file.rows // size)) for file in self._files)
+        return sum(max(1, ceil(file.rows / size)) for file in self._files)
+
+    def _column_names(self) -> list[str]:
+        """The first file's, repeats included, then those that other files or folders add."""
+        stored = self._files[0].schema.names
+        others = [name for file in self._files[1:] for name in file.schema.names]
+        keys = [name for file_keys in self._keys for name in file_keys]
+        added = [name for name in dict.fromkeys(others + keys) if name not in self._files[0].names]
+        indexes = {name for file in self._files for name in file.notes.index_fields}
+        return [name for name in stored + added if name not in indexes]
 
     def _stored_type(self, file: ParquetFile, name: str) -> Any:
         places = file.schema.get_all_field_indices(name)

@@ -61,7 +61,7 @@ class Source(ABC):
 
     def first(self, find: Callable[[Table], T | None]) -> T | None:
         """The first result that is not None, trying the partitions in order where they live."""
-        return next((found for found in map(find, self.tables()) if found is not None), None)
+        return first_found(map(find, self.tables()))
 
     def require_fixed_order(self) -> None:  # noqa: B027 - most sources cannot reorder their rows
         """Refuse if the passes so far met the rows in different orders.
@@ -97,6 +97,10 @@ class Source(ABC):
                 )
             if len(distinct) < len(columns) and columns.count(name) > 1:
                 raise DataError(f"The data has several columns named {name!r}. Rename them.")
+
+
+def first_found(results: Iterable[T | None]) -> T | None:
+    return next((found for found in results if found is not None), None)
 
 
 def side_by_side(data: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:

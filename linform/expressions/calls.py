@@ -12,10 +12,20 @@ from linform import limits
 from linform.errors import FormulaError, counted, listing
 from linform.expressions.freezing import freeze
 from linform.expressions.functions import PACKS, PURE, TAKES_SETTINGS
-from linform.expressions.nodes import Constant, Foreign, Learned, Node, Pure, surely_varies, varies
+from linform.expressions.nodes import (
+    Constant,
+    Foreign,
+    Learned,
+    Node,
+    Pure,
+    constant_value,
+    is_pack,
+    surely_varies,
+    varies,
+)
 from linform.expressions.transforms import TRANSFORMS, VARIADIC
 
-SYMBOLS = {
+_SYMBOLS = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"},
     **{"floor_divide": "//", "remainder": "%", "equal": "==", "not_equal": "!="},
     **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
@@ -50,7 +60,7 @@ class Calls:
         if isinstance(ufunc, np.ufunc) and len(args) != ufunc.nin:
             hint = " For another base, divide: log(x) / log(2)." if name == "log" else ""
             raise FormulaError(f"{name} takes {counted(ufunc.nin, 'argument')}.{hint}")
-        if name in _RANKINGS and any(isinstance(getattr(a, "value", 0), str) for a in args[:3]):
+        if name in _RANKINGS and any(isinstance(constant_value(a), str) for a in args[:3]):
             args = [self._learned("ordered", [a], {}) if varies(a) else a for a in args]
         if name not in PACKS:
             for operand in args[:1] if name in TAKES_SETTINGS else (*args, *options.values()):
@@ -80,7 +90,7 @@ class Calls:
         conditions, choices = map(_items, args[:2])
         if not 0 < len(conditions) == len(choices) <= limits.NESTING:
             return None
-        node = args[2] if args[2:] else options.get("default", literal(0))
+        node = args[2] if len(args) == 3 else options.get("default", literal(0))
         for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
             node = self.own("where", [condition, choice, node])
         return node
@@ -113,9 +123,7 @@ class Calls:
             raise FormulaError(f"The call is {name}({listing(['x', *parameters], 10)}).")
         settings |= options
         settings = {key: settings[key] for key in parameters if key in settings}
-        for node in data:
-            if not varies(node):
-                raise NotFromData(node.text)
+        _check_data(data)
         for key, node in settings.items():
             if surely_varies(node):
                 raise FormulaError(f"In {name}(...), {key} is a setting: it cannot vary by row.")
@@ -128,8 +136,8 @@ class Calls:
     def _poly(self, args: list[Node], options: dict[str, Node]) -> Node:
         if "degree" not in options and len(args) > 1 and isinstance(args[-1], Constant):
             options["degree"] = args.pop()
-        degree = getattr(options.pop("degree", literal(1)), "value", None)
-        raw = getattr(options.pop("raw", literal(False)), "value", None)
+        degree = constant_value(options.pop("degree", literal(1)))
+        raw = constant_value(options.pop("raw", literal(False)))
         if options or not args or not isinstance(raw, int):
             raise FormulaError("The call is poly(x, 3) or poly(a, b, degree=3, raw=True).")
         if not isinstance(degree, int | float) or degree not in range(1, limits.DEGREE + 1):
@@ -137,16 +145,14 @@ class Calls:
         settings = {"degree": literal(round(degree))}
         if comb(len(args) + round(degree), len(args)) - 1 > limits.TERMS:
             raise FormulaError(f"poly gives more than {limits.TERMS:,} terms. Lower its degree.")
-        for node in args:
-            if not varies(node):
-                raise NotFromData(node.text)
-        return (
-            self.own("raw_poly", args, settings) if raw else self._learned("poly", args, settings)
-        )
+        _check_data(args)
+        if raw:
+            return self.own("raw_poly", args, settings)
+        return self._learned("poly", args, settings)
 
     def _check_degree(self, node: Node, name: str, args: Sequence[Node]) -> None:
         degrees = [0 if isinstance(arg, Constant) else self._degrees.get(arg, 1) for arg in args]
-        exponent = getattr(args[-1], "value", None) if name == "power" else None
+        exponent = constant_value(args[-1]) if name == "power" else None
         if name == "multiply":
             self._degrees[node] = sum(degrees)
         elif name == "square" or isinstance(exponent, int | float):
@@ -161,7 +167,7 @@ class Calls:
 def _items(node: Node) -> Sequence[Node]:
     if isinstance(node, Constant) and isinstance(node.value, list | tuple):
         return [literal(item) for item in node.value]
-    return node.args if isinstance(node, Pure) and node.name in PACKS else ()
+    return node.args if is_pack(node) else ()
 
 
 def _as_duration(node: Node) -> Node:
@@ -174,11 +180,17 @@ def _as_duration(node: Node) -> Node:
     return node
 
 
+def _check_data(nodes: Sequence[Node]) -> None:
+    for node in nodes:
+        if not varies(node):
+            raise NotFromData(node.text)
+
+
 def _check_operand(node: Node) -> None:
     if isinstance(node, Constant):
         if not (pd.api.types.is_scalar(node.value) or isinstance(node.value, datetime.date)):
             raise NotFromData(node.text)
-    elif isinstance(node, Pure) and node.name in PACKS:
+    elif is_pack(node):
         raise FormulaError(f"{node.text} is a list, where one value per row is needed.")
 
 
@@ -191,14 +203,15 @@ def operand_text(node: Node) -> str:
     if isinstance(node, Constant):
         plain = isinstance(node.value, str) or not set(node.text) & {" ", "-"}
     else:
-        plain = not (isinstance(node, Pure) and node.name in SYMBOLS)
+        plain = not (isinstance(node, Pure) and node.name in _SYMBOLS)
     return node.text if plain else f"({node.text})"
 
 
 def _text(name: str, args: Sequence[Node], options: Mapping[str, Node]) -> str:
-    if name in SYMBOLS:
+    if name in _SYMBOLS:
         operands = [operand_text(arg) for arg in args]
-        return f" {SYMBOLS[name]} ".join(operands) if args[1:] else SYMBOLS[name] + operands[0]
+        sign = _SYMBOLS[name]
+        return sign + operands[0] if len(operands) == 1 else f" {sign} ".join(operands)
     if "." in name:
         rest = arguments_text(args[1:], options)
         return f"{operand_text(args[0])}.{name}" + (f"({rest})" if rest else "")

@@ -16,15 +16,15 @@ from linform.errors import FormulaError
 from linform.expressions import known
 from linform.expressions.calls import NotFromData
 from linform.expressions.formula import Formula, parse
-from linform.expressions.functions import PACKS
 from linform.expressions.names import AbsentColumn, Names
 from linform.expressions.namespace import Namespace
 from linform.expressions.nodes import (
     Column,
     Constant,
     Node,
-    Pure,
     columns_of,
+    constant_value,
+    is_pack,
     surely_varies,
     varies,
 )
@@ -32,6 +32,8 @@ from linform.expressions.operands import plain_scalar
 from linform.expressions.syntax import parse_expression
 from linform.expressions.training import value_on_whole
 from linform.expressions.translator import Translator
+
+_C_SETTINGS = ("contrast", "levels")
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,14 +131,15 @@ class _Compiler:
         for code, complaint in formula.squares.items():
             if code in used and not self._is_category(factors[code]):
                 raise FormulaError(complaint)
-        response, right = factors[formula.response], {code: factors[code] for code in used}
+        response = factors[formula.response]
+        right = {code: factors[code] for code in used}
         columns = columns_of(response.node, *(factor.node for factor in right.values()))
         return Compiled(formula, response, right, columns)
 
     def _is_category(self, factor: Factor) -> bool:
         if factor.forced or not isinstance(factor.node, Column):
             return factor.forced
-        self.names.reusable = False
+        self.names.forbid_reuse()
         name = factor.node.name
         return self.names.source.select([name]).first(partial(_kind, name)) in ("label", "boolean")
 
@@ -144,12 +147,10 @@ class _Compiler:
         names = self.names
         if code.isidentifier() and (column := names.exact_column(code)):
             return Factor(code, column)
-        names.borrowed.clear()
+        names.start_factor()
         try:
             factor = self._factor(code, parse_expression(code, names.columns))
-            if not varies(factor.node) or (
-                isinstance(factor.node, Pure) and factor.node.name in PACKS
-            ):
+            if not varies(factor.node) or is_pack(factor.node):
                 if columns_of(factor.node):
                     raise FormulaError(f"{code} does not give one value per row.")
                 raise NotFromData(code)
@@ -162,23 +163,23 @@ class _Compiler:
         return factor
 
     def _factor(self, code: str, tree: ast.expr) -> Factor:
-        match tree:
-            case ast.Call(args=[first, *_]) if (name := self._own_name(tree)) in ("C", "I"):
-                if name == "C":
-                    return self._categorical(self._factor(code, first), tree)
-                if len(tree.args) == 1 and not tree.keywords:
-                    return self._factor(code, first)
+        if isinstance(tree, ast.Call) and tree.args:
+            name = self._own_name(tree)
+            if name == "C":
+                return self._categorical(self._factor(code, tree.args[0]), tree)
+            if name == "I" and len(tree.args) == 1 and not tree.keywords:
+                return self._factor(code, tree.args[0])
         return Factor(code, self.translator.node(tree))
 
     def _own_name(self, tree: ast.Call) -> str | None:
         if isinstance(tree.func, ast.Name):
             return known.own_name(self.names.find(tree.func.id, called=True))
         if isinstance(tree.func, ast.Attribute) and tree.func.attr in ("C", "I"):
-            return known.own_name(getattr(self.translator.node(tree.func), "value", None))
+            return known.own_name(constant_value(self.translator.node(tree.func)))
         return None
 
     def _categorical(self, inner: Factor, tree: ast.Call) -> Factor:
-        given = dict(zip(("contrast", "levels"), tree.args[1:], strict=False))
+        given = dict(zip(_C_SETTINGS, tree.args[1:], strict=False))
         given |= {str(keyword.arg): keyword.value for keyword in tree.keywords}
         if len(given) != len(tree.args) + len(tree.keywords) - 1 or given.keys() - _C_SETTINGS:
             raise FormulaError("The call is C(x, contrast, levels).")
@@ -197,8 +198,5 @@ class _Compiler:
             return self.translator.calls.frozen(node.value)
         if surely_varies(node) or not self.names.source.in_memory:
             raise FormulaError(f"C's {key} cannot come from a column. Work it out beforehand.")
-        self.names.reusable = False
+        self.names.forbid_reuse()
         return value_on_whole(node, self.names.source)
-
-
-_C_SETTINGS = {"contrast", "levels"}

@@ -9,6 +9,8 @@ import numpy as np
 from linform.arrays import Floats, Positions
 from linform.errors import DataError, FormulaError, LinformError
 
+#: How many rows to ask for at a time, where the whole column need not be held.
+BLOCK_ROWS = 2**13
 _FAILURE = " cannot be computed: "
 
 

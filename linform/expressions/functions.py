@@ -15,6 +15,7 @@ import pandas as pd
 
 from linform.arrays import Floats
 from linform.data.columns import normalize
+from linform.expressions import operators
 from linform.expressions.deferred import Deferred, computed
 from linform.expressions.operands import (
     as_series,
@@ -25,15 +26,6 @@ from linform.expressions.operands import (
     widened,
     with_gaps,
 )
-from linform.expressions.operators import (
-    arithmetic,
-    bitwise,
-    closed_on_booleans,
-    comparison,
-    logical,
-    sum_or_difference,
-    where,
-)
 
 
 def _on_series(
@@ -41,7 +33,7 @@ def _on_series(
 ) -> Any:
     """Let pandas do it. Unless the method is about missing values, they stay missing."""
     column = widened(series(first))
-    options = dict(zip(kw, as_series((*kw.values(),)), strict=True))
+    options = dict(zip(kw, as_series(kw.values()), strict=True))
     result = method(column, *as_series(args), **options)
     if not is_column(first):  # round(x.max(), 1)
         return series(result).iloc[0]
@@ -65,12 +57,10 @@ CASTS = [
 
 def _fillna(column: pd.Series, value: Any) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype) and not is_column(value):
-        return column.cat.set_categories(column.cat.categories.union([value], sort=False)).fillna(
-            value
-        )
-    return (column if isinstance(column.dtype, np.dtype) else column.astype(object)).where(
-        column.notna(), value
-    )
+        levels = column.cat.categories.union([value], sort=False)
+        return column.cat.set_categories(levels).fillna(value)
+    cells = column if isinstance(column.dtype, np.dtype) else column.astype(object)
+    return cells.where(column.notna(), value)
 
 
 def _accessor(accessor: str, name: str, column: pd.Series, *args: Any, **options: Any) -> Any:
@@ -98,34 +88,30 @@ def _monomials(degree: int, *variables: Floats) -> Floats:
     return monomials
 
 
-def _pure_functions() -> dict[str, Callable[..., Any]]:
+def _ufuncs() -> dict[str, Callable[..., Any]]:
     table: dict[str, Callable[..., Any]] = {
-        ufunc.__name__: partial(arithmetic, ufunc)
+        ufunc.__name__: partial(operators.arithmetic, ufunc)
         for ufunc in vars(np).values()
         if isinstance(ufunc, np.ufunc)
         and not ufunc.signature
         and "d" * ufunc.nin + "->d" in ufunc.types
     }
     for ufunc in (np.add, np.subtract):
-        table[ufunc.__name__] = partial(sum_or_difference, ufunc)
+        table[ufunc.__name__] = partial(operators.sum_or_difference, ufunc)
     for name in ("multiply", "maximum", "minimum", "fmax", "fmin", "absolute"):
-        table[name] = partial(closed_on_booleans, getattr(np, name))
+        table[name] = partial(operators.closed_on_booleans, getattr(np, name))
     for name, compare in COMPARISONS.items():
-        table[name] = partial(comparison, compare)
+        table[name] = partial(operators.comparison, compare)
     for name, combine in {"and": operator.and_, "or": operator.or_, "xor": operator.xor}.items():
-        table[f"logical_{name}"] = partial(logical, combine)
-        table[f"bitwise_{name}"] = partial(bitwise, combine)
-    table |= {
-        "logical_not": partial(logical, operator.invert),
-        "invert": partial(bitwise, operator.invert),
-        "where": where,
-        "raw_poly": lambda *args, degree: arithmetic(partial(_monomials, degree), *args),
-        "column": lambda x, index: Deferred(lambda block: block[:, index], (x,)),
-        "values": lambda x: x,
-        "list": lambda *items: list(items),
-        "tuple": lambda *items: items,
-        "isfinite": lambda x: np.isfinite(computed(numbers(x))),
-        "nan_to_num": lambda x, **options: arithmetic(partial(np.nan_to_num, **options), x),
+        table[f"logical_{name}"] = partial(operators.logical, combine)
+        table[f"bitwise_{name}"] = partial(operators.bitwise, combine)
+    table["logical_not"] = partial(operators.logical, operator.invert)
+    table["invert"] = partial(operators.bitwise, operator.invert)
+    return table
+
+
+def _series_functions() -> dict[str, Callable[..., Any]]:
+    table: dict[str, Callable[..., Any]] = {
         "fillna": partial(_on_series, _fillna, False),
         "astype": partial(_on_series, _astype, True),
         "notin": partial(_on_series, lambda column, values: ~column.isin(values), True),
@@ -139,9 +125,8 @@ def _pure_functions() -> dict[str, Callable[..., Any]]:
         table[name] = partial(_on_series, partial(_method, name), True)
     for accessor, names in _ACCESSORS.items():
         for name in names.split():
-            table[f"{accessor}.{name}"] = partial(
-                _on_series, partial(_accessor, accessor, name), True
-            )
+            member = partial(_accessor, accessor, name)
+            table[f"{accessor}.{name}"] = partial(_on_series, member, True)
     return table
 
 
@@ -160,7 +145,18 @@ _ACCESSORS = {
     "is_month_start is_month_end is_quarter_start is_quarter_end",
     "str": "lower upper title strip len get slice startswith endswith contains",
 }
-PURE = _pure_functions()
+PURE: dict[str, Callable[..., Any]] = {
+    **_ufuncs(),
+    **_series_functions(),
+    "where": operators.where,
+    "raw_poly": lambda *args, degree: operators.arithmetic(partial(_monomials, degree), *args),
+    "column": lambda x, index: Deferred(lambda block: block[:, index], (x,)),
+    "values": lambda x: x,
+    "list": lambda *items: list(items),
+    "tuple": lambda *items: items,
+    "isfinite": lambda x: np.isfinite(computed(numbers(x))),
+    "nan_to_num": lambda x, **options: operators.arithmetic(partial(np.nan_to_num, **options), x),
+}
 
 #: The functions that gather their arguments, for another call to take apart.
 PACKS = frozenset({"list", "tuple"})

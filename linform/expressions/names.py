@@ -43,6 +43,13 @@ class Names:
         self.reusable = True
         self.borrowed: dict[str, Any] = {}
 
+    def forbid_reuse(self) -> None:
+        """The result now rests on more than the look-ups: on rows, or on what may be edited."""
+        self.reusable = False
+
+    def start_factor(self) -> None:
+        self.borrowed.clear()
+
     def column(self, name: str) -> Column | None:
         return self.exact_column(name) or self._equivalent(name)
 
@@ -111,13 +118,9 @@ class Names:
     def unquoted(self) -> list[str]:
         """The columns with odd names that stand bare in the formula, longest first."""
         odd = [name for name in self.columns if not name.isidentifier() and name in self.text]
+        odd = [name for name in odd if name == name.strip() and name not in ("", "0", "1", ".")]
         bare = outside_quotes(self.text) if odd else ""
-        found = (
-            name
-            for name in odd
-            if name.strip() == name not in ("", "0", "1", ".")
-            and re.search(rf"(?<![\w.]){re.escape(name)}(?!\w)", bare)
-        )
+        found = [name for name in odd if re.search(rf"(?<![\w.]){re.escape(name)}(?!\w)", bare)]
         return sorted(found, key=lambda name: (-len(name), name))
 
     def _equivalent(self, name: str) -> Column | None:

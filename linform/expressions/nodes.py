@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
+from linform.expressions.functions import PACKS
 from linform.expressions.transforms import STATISTICS
 
 
@@ -34,6 +35,11 @@ class Call(Node):
     def children(self) -> tuple[Node, ...]:
         return (*self.args, *self.options.values())
 
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        """The children that are evaluated for each table."""
+        return self.children
+
 
 @dataclass(frozen=True, eq=False)
 class Pure(Call):
@@ -44,6 +50,11 @@ class Pure(Call):
 class Learned(Call):
     """A call of one of ``transforms.TRANSFORMS``, which first learn a state from the data."""
 
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        """Its settings have gone into its state."""
+        return self.args
+
 
 @dataclass(frozen=True, eq=False)
 class Foreign(Call):
@@ -53,6 +64,16 @@ class Foreign(Call):
     """
 
     function: Callable[..., Any] = field(kw_only=True)
+
+
+def constant_value(node: Node) -> Any:
+    """A constant's value, and None for any other node."""
+    return node.value if isinstance(node, Constant) else None
+
+
+def is_pack(node: Node) -> TypeGuard[Pure]:
+    """Whether this is a list or tuple with columns in it, for another call to take apart."""
+    return isinstance(node, Pure) and node.name in PACKS
 
 
 def walk(node: Node) -> Iterator[Node]:

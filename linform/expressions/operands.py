@@ -1,5 +1,6 @@
 """Conversions between the forms of a value: scalar, array, Series and ``Deferred``."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def is_column(value: Any) -> bool:
     return isinstance(value, Deferred | np.ndarray | pd.Series)
 
 
-def as_series(args: tuple[Any, ...]) -> list[Any]:
+def as_series(args: Iterable[Any]) -> list[Any]:
     return [series(arg) if is_column(arg) else arg for arg in args]
 
 

@@ -88,9 +88,8 @@ def keep_integers(name: str, args: list[Any], result: Any) -> Any:
     integers = all(
         arg.dtype.kind in "iub" if hasattr(arg, "dtype") else isinstance(arg, int) for arg in args
     )
-    if name not in _INTEGER_OPERATORS or not integers or not is_column(result):
-        return result
-    if kind_of(result) == "boolean":
+    is_numeric = is_column(result) and kind_of(result) != "boolean"
+    if not (name in _INTEGER_OPERATORS and integers and is_numeric):
         return result
     floats = computed(result)
     gaps = gaps_of(*args)
@@ -98,7 +97,7 @@ def keep_integers(name: str, args: list[Any], result: Any) -> Any:
         return floats
     if not any((np.abs(as_floats(value)) >= _EXACT_FLOATS).any() for value in (floats, *args)):
         return with_gaps(np.where(gaps, 0, floats).astype(np.int64), gaps)
-    exact = [a.astype(object).where(~gaps, 1) if is_column(a) else a for a in as_series((*args,))]
+    exact = [a.astype(object).where(~gaps, 1) if is_column(a) else a for a in as_series(args)]
     return normalize(_INTEGER_OPERATORS[name](*exact).mask(gaps, None))
 
 
@@ -112,10 +111,9 @@ def comparison(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any
         left, right = as_moments(left), as_moments(right)
     if isinstance(left, pd.Series) or isinstance(right, pd.Series):
         left, right = as_series((left, right))
-        if all(isinstance(getattr(x, "dtype", None), pd.CategoricalDtype) for x in (left, right)):
-            left, right = (
-                x if left.dtype == right.dtype else x.astype(object) for x in (left, right)
-            )
+        dtypes = [getattr(x, "dtype", None) for x in (left, right)]
+        if all(isinstance(d, pd.CategoricalDtype) for d in dtypes) and left.dtype != right.dtype:
+            left, right = left.astype(object), right.astype(object)
     result = compare(left, right)
     return with_gaps(result, gaps_of(left, right)) if is_column(result) else result
 
@@ -125,7 +123,7 @@ def logical(combine: Callable[..., Any], *args: Any) -> Any:
     truths = [_truth(arg) for arg in args]
     if all(isinstance(truth, np.ndarray) for truth in truths):
         return combine(*truths)
-    return normalize(combine(*as_series((*truths,))))
+    return normalize(combine(*as_series(truths)))
 
 
 def _truth(value: Any) -> Any:

@@ -15,9 +15,19 @@ from linform.data.columns import Values, missing_mask
 from linform.data.numeric import as_floats
 from linform.data.table import Table
 from linform.expressions import foreign
-from linform.expressions.deferred import Deferred, failure
-from linform.expressions.functions import LEAVES_GAPS, NEEDS_INTEGERS, PACKS, PURE
-from linform.expressions.nodes import Call, Column, Constant, Foreign, Learned, Node, Pure, varies
+from linform.expressions.deferred import BLOCK_ROWS, Deferred, failure
+from linform.expressions.functions import LEAVES_GAPS, NEEDS_INTEGERS, PURE
+from linform.expressions.nodes import (
+    Call,
+    Column,
+    Constant,
+    Foreign,
+    Learned,
+    Node,
+    Pure,
+    is_pack,
+    varies,
+)
 from linform.expressions.operands import plain_scalar
 from linform.expressions.operators import keep_integers
 from linform.expressions.states import States
@@ -91,7 +101,8 @@ class Scope:
     def outcome(self, node: Foreign) -> Outcome:
         # Kept with the table, so that the call is made once however many passes there are.
         if node not in self.table.memo:
-            args, signals = [*map(self.argument, node.args)], []
+            signals = []
+            args = [self.argument(child) for child in node.args]
             options = {key: self.argument(child) for key, child in node.options.items()}
             try:
                 with np.errstate(all="ignore", invalid="call", call=lambda *_: signals.append(1)):
@@ -150,7 +161,7 @@ class Scope:
 
     def argument(self, node: Node) -> Any:
         """The value as a foreign call is given it."""
-        if isinstance(node, Pure) and node.name in PACKS:
+        if is_pack(node):
             return PURE[node.name](*map(self.argument, node.args))
         if not varies(node, self.states.values):
             return self.value(node)
@@ -172,14 +183,14 @@ class Scope:
 
     def _call_gaps(self, node: Call) -> dict[str, Mask]:
         suspects: dict[str, Mask] = {}
-        for child in node.args if isinstance(node, Learned) else node.children:
+        for child in node.inputs:
             for name, mask in self._gaps(child).items():
                 suspects[name] = suspects[name] | mask if name in suspects else mask
         makes_gaps = isinstance(node, Foreign) or node.name in LEAVES_GAPS
         has_blank = node.name == "where" and any(map(_is_blank, node.args))
         if not (suspects or makes_gaps or has_blank):
             return {}
-        if isinstance(node, Pure) and node.name in PACKS:
+        if is_pack(node):
             return suspects
         inherited = reduce(or_, suspects.values(), np.zeros(len(self.table), bool))
         gaps = _absent_rows(self.value(node), inherited)
@@ -206,7 +217,7 @@ def _absent_rows(value: Any, suspects: Mask) -> Mask | None:
         if not isinstance(value, Deferred):
             return missing_mask(value)
         rows, gaps = np.flatnonzero(suspects), np.zeros(len(suspects), bool)
-        for start in range(0, len(rows), 2**13):
-            some = rows[start : start + 2**13]
+        for start in range(0, len(rows), BLOCK_ROWS):
+            some = rows[start : start + BLOCK_ROWS]
             gaps[some] = np.isnan(value[some]).reshape(len(some), -1).any(axis=1)
     return gaps

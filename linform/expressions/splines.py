@@ -25,7 +25,7 @@ def b_knots(
 ) -> State:
     if degree not in range(limits.DEGREE + 1):
         raise FormulaError(f"degree must be a whole number from 0 to {limits.DEGREE}")
-    count = _inner_count(df, knots, int(degree) + bool(include_intercept))
+    count = _inner_count(df, knots, int(degree) + (1 if include_intercept else 0))
     _require_values(x)
     if knots is None:
         knots = np.quantile(x, np.linspace(0, 1, count + 2)[1:-1])
@@ -63,7 +63,7 @@ def cubic_knots(
     """The knots alone: the compiler wraps a constrained spline in ``te``, which constrains it."""
     spent = 0 if constraints is None else len(np.atleast_2d(constraints))
     knots = None if knots is None else np.unique(knots)
-    count = _inner_count(df, knots, 2 - cyclic - spent)
+    count = _inner_count(df, knots, (1 if cyclic else 2) - spent)
     _require_values(x)
     if knots is None:
         lower, upper = _with_bounds(x, np.empty(0), lower_bound, upper_bound)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from linform.errors import FormulaError
-from linform.expressions.nodes import Call, Learned, Node, varies
+from linform.expressions.nodes import Call, Node, varies
 
 Texts: TypeAlias = tuple[str, ...]
 
@@ -27,9 +27,9 @@ class States:
     @property
     def row_bound(self) -> Texts:
         """The calls whose value in a row depends on the other rows."""
-        found = self._row_bound
-        self._row_bound = found = found() if callable(found) else found
-        return found
+        if callable(self._row_bound):
+            self._row_bound = self._row_bound()
+        return self._row_bound
 
     def live(self, nodes: Iterable[Node]) -> Iterator[Node]:
         """The nodes that evaluation reaches: those under a frozen result have done their work."""
@@ -37,14 +37,16 @@ class States:
             if isinstance(node, Call) and (
                 node.text not in self.values or varies(node, self.values)
             ):
-                yield from self.live(node.args if isinstance(node, Learned) else node.children)
+                yield from self.live(node.inputs)
             yield node
 
     def require_portable(self, nodes: Iterable[Node]) -> None:
         """Refuse to evaluate these nodes on rows other than the fitted ones."""
-        reached = (node.text for node in self.live(nodes))
-        if self.row_bound and (text := next((t for t in reached if t in self.row_bound), None)):
-            raise FormulaError(
-                f"{text} depends on the other rows, so new rows would not get the "
-                "values that the fit used. Add it to the data as a column, and fit on that."
-            )
+        if not self.row_bound:
+            return
+        for node in self.live(nodes):
+            if node.text in self.row_bound:
+                raise FormulaError(
+                    f"{node.text} depends on the other rows, so new rows would not get the "
+                    "values that the fit used. Add it to the data as a column, and fit on that."
+                )

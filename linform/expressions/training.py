@@ -82,27 +82,29 @@ def _below(node: Call) -> Iterator[Node]:
 def _learn(nodes: list[Learned], source: Source, states: States) -> None:
     if not nodes:
         return
-    constants = Scope(_NO_ROWS, states)
-    jobs = []
-    for node in nodes:
-        for key, child in node.options.items():
-            if varies(child, states.values):
-                raise FormulaError(f"In {node.text}, {key} is a setting: it cannot vary by row.")
-        for child in node.args:
-            if not varies(child, states.values):
-                raise FormulaError(f"In {node.text}, {child.text} must give one value per row.")
-        transform = TRANSFORMS[node.name]
-        options = {**transform.parameters}
-        options |= {key: constants.setting(child) for key, child in node.options.items()}
-        if not source.in_memory and _guarded(node, transform.needs_whole_column, options):
-            raise FormulaError(
-                f"{node.text} needs exact quantiles, which data read in pieces cannot give. "
-                + ("Give the knots: knots=[...]." if "knots" in options else "Give the number.")
-            )
-        jobs.append((node, options))
+    jobs = [(node, _settings(node, states, source.in_memory)) for node in nodes]
     summaries = source.reduce(partial(_summarise, jobs, states), _merge)
     for (node, options), summary in zip(jobs, summaries, strict=True):
         states.values[node.text] = _guarded(node, TRANSFORMS[node.name].finish, options, summary)
+
+
+def _settings(node: Learned, states: States, whole: bool) -> dict[str, Any]:
+    """The values of a transform's settings. A call that cannot be learnt is refused."""
+    for key, child in node.options.items():
+        if varies(child, states.values):
+            raise FormulaError(f"In {node.text}, {key} is a setting: it cannot vary by row.")
+    for child in node.args:
+        if not varies(child, states.values):
+            raise FormulaError(f"In {node.text}, {child.text} must give one value per row.")
+    transform, constants = TRANSFORMS[node.name], Scope(_NO_ROWS, states)
+    given = {key: constants.setting(child) for key, child in node.options.items()}
+    options = {**transform.parameters, **given}
+    if not whole and _guarded(node, transform.needs_whole_column, options):
+        raise FormulaError(
+            f"{node.text} needs exact quantiles, which data read in pieces cannot give. "
+            + ("Give the knots: knots=[...]." if "knots" in options else "Give the number.")
+        )
+    return options
 
 
 def _summarise(jobs: list[tuple[Learned, Any]], states: States, table: Table) -> list[Any]:

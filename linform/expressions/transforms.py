@@ -17,13 +17,11 @@ from linform.arrays import Floats
 from linform.data.numeric import as_moments
 from linform.errors import FormulaError
 from linform.expressions import orthogonal, splines
-from linform.expressions.deferred import Deferred, computed
+from linform.expressions.deferred import BLOCK_ROWS, Deferred, computed
 from linform.expressions.moments import Moments
 from linform.expressions.operands import numbers, plain_scalar, series
 
 Options = Mapping[str, Any]
-
-_BLOCK = 2**13
 
 
 @dataclass(frozen=True)
@@ -51,12 +49,8 @@ class Transform:
     needs_whole_column: Callable[[Options], bool] = lambda options: False
 
 
-def _floats(x: Any) -> Floats:
-    return np.asarray(computed(numbers(x)), np.float64)
-
-
 def _present(x: Any) -> Floats:
-    values = _floats(x)
+    values = np.asarray(computed(numbers(x)), np.float64)
     finite = np.isfinite(values) if values.ndim == 1 else np.isfinite(values).all(axis=1)
     return values if finite.all() else values[finite]
 
@@ -144,10 +138,8 @@ def _spline(
     finish: Callable[..., Any], basis: Callable[..., Floats], **parameters: Any
 ) -> Transform:
     def needs_quantiles(options: Options) -> bool:
-        plain_polynomial = options["df"] == options.get("degree", -1) + options.get(
-            "include_intercept", 0
-        )
-        return options["knots"] is None and not plain_polynomial
+        df_without_knots = options.get("degree", -1) + options.get("include_intercept", 0)
+        return options["knots"] is None and options["df"] != df_without_knots
 
     def summarise(options: Options, x: Any) -> list[Floats]:
         values = _one_column(x)
@@ -171,8 +163,9 @@ def _constraints(options: Options, *bases: Any) -> Moments | int:
         raise FormulaError("constraints must be 'center' or a matrix")
     product = _blockwise(splines.tensor)({"constraints": None}, *bases)
     total, start = Moments(), 0
-    while len(block := product[start : start + _BLOCK]):
-        total, start = total + Moments.of(_present(block)), start + _BLOCK
+    while len(block := product[start : start + BLOCK_ROWS]):
+        total += Moments.of(_present(block))
+        start += BLOCK_ROWS
     return total
 
 

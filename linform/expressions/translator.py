@@ -16,14 +16,22 @@ from linform.expressions import known
 from linform.expressions.calls import Calls, NotFromData, arguments_text, literal, operand_text
 from linform.expressions.deferred import failure
 from linform.expressions.foreign import Member, call, memorized
-from linform.expressions.functions import CASTS, PACKS, TAKES_SETTINGS
+from linform.expressions.functions import CASTS, TAKES_SETTINGS
 from linform.expressions.names import Names
-from linform.expressions.nodes import Column, Constant, Foreign, Node, Pure, surely_varies
+from linform.expressions.nodes import (
+    Column,
+    Constant,
+    Foreign,
+    Node,
+    Pure,
+    constant_value,
+    is_pack,
+    surely_varies,
+)
 from linform.expressions.operands import plain_scalar
+from linform.expressions.punctuation import POWER_HINT
 from linform.expressions.syntax import COMPARISONS, OPERATORS, free_names
 from linform.expressions.transforms import TRANSFORMS
-
-_POWER_HINT = "'^' is Python's exclusive or, not a power. Write I({}**{})."
 
 
 class Translator:
@@ -38,7 +46,7 @@ class Translator:
         self._depth += 1
         if self._depth > 3 * limits.NESTING:
             raise FormulaError("The expression is nested too deeply. Compute it as a column.")
-        node: Node = getattr(self, f"_{type(tree).__name__.lower()}", self._snippet)(tree)
+        node = _BY_SYNTAX.get(type(tree), Translator._snippet)(self, tree)
         self._depth -= 1
         return node
 
@@ -58,7 +66,7 @@ class Translator:
     def _binop(self, tree: ast.BinOp) -> Node:
         args = [self.node(tree.left), self.node(tree.right)]
         if isinstance(tree.op, ast.BitXor) and any(isinstance(arg, Constant) for arg in args):
-            raise FormulaError(_POWER_HINT.format(*map(operand_text, args)))
+            raise FormulaError(POWER_HINT.format(*map(operand_text, args)) + ".")
         if isinstance(tree.op, ast.BitOr) and args[0].text == "1":
             raise FormulaError(f"There are no random effects. For fixed ones: C({args[1].text}).")
         return self._operation(tree, *OPERATORS[type(tree.op)], args)
@@ -67,10 +75,7 @@ class Translator:
         return self._operation(tree, *OPERATORS[type(tree.op)], [self.node(tree.operand)])
 
     def _boolop(self, tree: ast.BoolOp) -> Node:
-        total, *rest = map(self.node, tree.values)
-        for node in rest:
-            total = self._operation(tree, *OPERATORS[type(tree.op)], [total, node])
-        return total
+        return self._chain(tree, type(tree.op), [self.node(part) for part in tree.values])
 
     def _compare(self, tree: ast.Compare) -> Node:
         for middle in tree.comparators[:-1]:
@@ -79,12 +84,16 @@ class Translator:
         if not all(type(sign) in COMPARISONS for sign in tree.ops):
             return self._snippet(tree)
         nodes = [self.node(part) for part in (tree.left, *tree.comparators)]
-        total, *rest = (
+        pairs = [
             self._operation(tree, *COMPARISONS[type(sign)], nodes[place : place + 2])
             for place, sign in enumerate(tree.ops)
-        )
-        for node in rest:
-            total = self._operation(tree, *OPERATORS[ast.And], [total, node])
+        ]
+        return self._chain(tree, ast.And, pairs)
+
+    def _chain(self, tree: ast.expr, sign: type, nodes: list[Node]) -> Node:
+        total = nodes[0]
+        for node in nodes[1:]:
+            total = self._operation(tree, *OPERATORS[sign], [total, node])
         return total
 
     def _ifexp(self, tree: ast.IfExp) -> Node:
@@ -98,8 +107,6 @@ class Translator:
         items = [self.node(item) for item in tree.elts]
         return self._operation(tree, kind.__name__, lambda *values: kind(values), items)
 
-    _tuple = _list
-
     def _slice(self, tree: ast.Slice) -> Node:
         parts = [self.node(p) if p else literal(None) for p in (tree.lower, tree.upper, tree.step)]
         return self._operation(tree, None, slice, parts)
@@ -107,12 +114,12 @@ class Translator:
     def _subscript(self, tree: ast.Subscript) -> Node:
         base, path = self._path(tree.value)
         index = self.node(tree.slice)
-        if getattr(base, "value", None) is np.c_ and getattr(index, "name", "") == "tuple":
+        if constant_value(base) is np.c_ and getattr(index, "name", "") == "tuple":
             return self.calls.foreign("np.column_stack", np.column_stack, [index])
         if isinstance(base, Constant) and isinstance(index, Constant):
             return _folded(tree, operator.getitem, [base, index])
         if not isinstance(base, Constant | Foreign) and not path:
-            match getattr(index, "value", None):
+            match constant_value(index):
                 case (slice(start=None, stop=None, step=None), int(column)):
                     return self.calls.own("column", [base, literal(column)])
         if path == ("str",) and isinstance(index, Constant):
@@ -120,7 +127,7 @@ class Translator:
                 bounds = map(literal, (part.start, part.stop, part.step))
                 return self.calls.own("str.slice", [base, *bounds])
             return self.calls.own("str.get", [base, index])
-        text = f"{'.'.join((operand_text(base), *path))}[{index.text}]"
+        text = f"{_member_text(base, path)}[{index.text}]"
         return self.calls.foreign("", Member((*path, "__getitem__"), True), [base, index], {}, text)
 
     def _attribute(self, tree: ast.Attribute) -> Node:
@@ -129,8 +136,7 @@ class Translator:
             return base
         if ".".join(path) in known.ATTRIBUTES and not isinstance(base, Foreign):
             return self.calls.own(".".join(path), [base])
-        text = ".".join((operand_text(base), *path))
-        return self.calls.foreign("", Member(path, False), [base], {}, text)
+        return self.calls.foreign("", Member(path, False), [base], {}, _member_text(base, path))
 
     def _path(self, tree: ast.expr) -> tuple[Node, tuple[str, ...]]:
         """Split ``x.dt.year`` into a node and names. A constant's attributes are looked up."""
@@ -145,7 +151,8 @@ class Translator:
             if isinstance(module, ModuleType) and hasattr(module, path[0]):
                 node = Constant(base.id, self.names.value(base.id))
         if path and isinstance(node, Constant):
-            self.names.reusable &= node.value is np
+            if node.value is not np:
+                self.names.forbid_reuse()
             return _folded(tree, operator.attrgetter(".".join(path)), [node]), ()
         for length in range(1, len(path)):
             if ".".join(path[:length]) in known.ATTRIBUTES and not isinstance(node, Foreign):
@@ -191,39 +198,42 @@ class Translator:
         function, name = callee.value, known.own_name(callee.value)
         if name in TRANSFORMS and not args and "x" in options:
             args = [options.pop("x")]
-        if name in ("I", "Q") and (len(args) != 1 or options):
-            raise FormulaError(f"{name}(...) takes one argument.")
-        if name == "I":
-            return args[0]
-        if name == "Q":
-            return self.names.quoted(getattr(args[0], "value", None))
+        if name in ("I", "Q"):
+            if len(args) != 1 or options:
+                raise FormulaError(f"{name}(...) takes one argument.")
+            return args[0] if name == "I" else self.names.quoted(constant_value(args[0]))
         if name == "C":
             raise FormulaError("C(x, ...) makes a whole factor. Nothing can be computed from it.")
         if (function is min or function is max) and len(args) > 1 and any(map(surely_varies, args)):
             raise FormulaError(f"Python's {name} takes no columns. Write np.{name}imum(a, b).")
         if name != "poly" and _all_constant([*args, *options.values()]):
-            if name and any(callable(arg.value) for arg in args[:1] if isinstance(arg, Constant)):
+            if name and args and callable(constant_value(args[0])):
                 raise NotFromData(args[0].text)
-            self.names.reusable &= bool(name) or known.is_contrast(function)
+            if not (name or known.is_contrast(function)):
+                self.names.forbid_reuse()
             return _folded(tree, function, args, options)
         if function is np.select and (chosen := self.calls.selection(args, options)):
             return chosen
         if name and _is_covered(name, args, options):
             numpys = {"ddof": literal(0)} if name in ("std", "var") else {}
             return self.calls.own(name, args, numpys | options)
-        self.names.reusable = False
-        if transform := getattr(function, "__patsy_stateful_transform__", None):
+        return self._callers_call(callee, args, options)
+
+    def _callers_call(self, callee: Constant, args: list[Node], options: dict[str, Node]) -> Node:
+        """A function that linform has no version of, or a stateful transform of the caller's."""
+        self.names.forbid_reuse()
+        if transform := getattr(callee.value, "__patsy_stateful_transform__", None):
             learn = self.calls.frozen(partial(memorized, transform))
             state = self.calls.foreign(f"the state of {callee.text}", learn, args, options)
             text = f"{callee.text}({arguments_text(args, options)})"
             return self.calls.foreign("", call, [state, *args], options, text)
-        return self.calls.foreign(callee.text, self.calls.frozen(function), args, options)
+        return self.calls.foreign(callee.text, self.calls.frozen(callee.value), args, options)
 
     def _method(
         self, base: Node, path: tuple[str, ...], args: list[Node], options: dict[str, Node]
     ) -> Node:
         name = known.METHODS.get(".".join(path))
-        setting = getattr(args[0], "value", None) if len(args) == 1 else None
+        setting = constant_value(args[0]) if len(args) == 1 else None
         if name == "map" and isinstance(setting, np.ufunc) and known.own_name(setting):
             name, args = known.own_name(setting), []
         elif name == "astype" and isinstance(setting, type | np.dtype):
@@ -233,7 +243,7 @@ class Translator:
         # A foreign result may be anything, such as groups with a mean of their own.
         if name and not isinstance(base, Foreign) and _is_covered(name, [base, *args], options):
             return self.calls.own(name, [base, *args], options)
-        text = f"{'.'.join((operand_text(base), *path))}({arguments_text(args, options)})"
+        text = f"{_member_text(base, path)}({arguments_text(args, options)})"
         return self.calls.foreign("", Member(path, True), [base, *args], options, text)
 
     def _operation(
@@ -248,10 +258,11 @@ class Translator:
 
     def _snippet(self, tree: ast.expr) -> Node:
         """Leave the rest (lambdas, comprehensions, dicts) to Python, as a function of columns."""
-        self.names.reusable = False
+        self.names.forbid_reuse()
         columns, others = {}, {}
         for name, called in free_names(tree).items():
-            if column := None if called else self.names.column(name):
+            column = None if called else self.names.column(name)
+            if column:
                 columns[name] = column
             else:
                 value = self.names.function(name) if called else self.names.value(name)
@@ -266,20 +277,41 @@ class Translator:
         return self.calls.foreign("", self.calls.frozen(function), [*columns.values()], {}, text)
 
 
+_BY_SYNTAX: dict[type, Callable[[Translator, Any], Node]] = {
+    ast.Attribute: Translator._attribute,
+    ast.BinOp: Translator._binop,
+    ast.BoolOp: Translator._boolop,
+    ast.Call: Translator._call,
+    ast.Compare: Translator._compare,
+    ast.Constant: Translator._constant,
+    ast.IfExp: Translator._ifexp,
+    ast.List: Translator._list,
+    ast.Name: Translator._name,
+    ast.Slice: Translator._slice,
+    ast.Subscript: Translator._subscript,
+    ast.Tuple: Translator._list,
+    ast.UnaryOp: Translator._unaryop,
+}
+
+
 def _is_covered(name: str, args: list[Node], options: dict[str, Node]) -> bool:
     """Whether linform's own version does what this call asks."""
     if not args or not known.fits_signature(name, len(args), options):
         return False
-    if isinstance(args[0], Pure) and args[0].name in PACKS:  # sum([a, b]) adds along each row
+    if is_pack(args[0]):  # sum([a, b]) adds along each row
         return False
     settings = [*args[1:], *options.values()]
     if name == "astype":
-        return len(args) == 2 and getattr(args[1], "value", None) in CASTS
+        return len(args) == 2 and constant_value(args[1]) in CASTS
     if name == "cut":  # a number of bins takes its edges from all the rows
-        bins = options.get("bins", args[1] if args[1:] else None)
+        bins = options.get("bins", args[1] if len(args) > 1 else None)
         if not isinstance(bins, Constant) or pd.api.types.is_scalar(bins.value):
             return False
     return name not in TAKES_SETTINGS or not any(map(surely_varies, settings))
+
+
+def _member_text(base: Node, path: tuple[str, ...]) -> str:
+    return ".".join((operand_text(base), *path))
 
 
 def _part(whole: Constant, key: Any, value: Any) -> Constant:

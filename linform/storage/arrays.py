@@ -1,6 +1,7 @@
 """Arrays of floats as JSON, exact to the bit."""
 
 from base64 import b64decode, b64encode
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def read_optional_floats(record: Any, *shape: int | None) -> Floats | None:
 def write_float(value: float) -> float | str:
     """JSON has no NaN or infinity, so those go as the text that ``float`` reads."""
     value = float(value)
-    return value if value - value == 0 else repr(value)
+    return value if isfinite(value) else repr(value)
 
 
 def _text(array: Floats, dtype: str = "u1") -> str:

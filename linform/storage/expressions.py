@@ -68,7 +68,7 @@ def write_node(node: Node, states: States) -> dict[str, Any]:
         columns = {part.text: part for part in walk(node) if isinstance(part, Column)}
         return record | {"sealed": [write_node(column, states) for column in columns.values()]}
     record["args"] = [write_node(arg, states) for arg in node.args]
-    if isinstance(node, Learned):  # its settings have gone into its state
+    if isinstance(node, Learned):  # its settings are in its state
         return record | {"transform": node.name}
     record["options"] = {key: write_node(child, states) for key, child in node.options.items()}
     if not isinstance(node, Foreign):
@@ -116,7 +116,7 @@ def saved_states(nodes: Iterable[Node], states: States) -> States:
         if not isinstance(node, Call):
             continue
         if not _is_sealed(node, states):
-            pending += node.args if isinstance(node, Learned) else node.children
+            pending += node.inputs
         elif varies(node, states.values):
             bound.add(node.text)
             continue
