@@ -44,7 +44,8 @@ def _astype(column: pd.Series, dtype: Any) -> pd.Series:
     """Missing values pass through a cast that would fail on them."""
     # A column of numbers is cast to objects only to make a factor of it.
     cast = column.dropna().astype("category" if dtype in ("object", "O") else dtype)
-    nullable = {"b": "boolean", "i": "Int64", "u": "Int64"}.get(cast.dtype.kind, cast.dtype)
+    kind = widened(cast).dtype.kind
+    nullable = {"b": "boolean", "i": "Int64", "u": "UInt64"}.get(kind, cast.dtype)
     return cast.astype(nullable).reindex(column.index)
 
 

@@ -117,6 +117,21 @@ def test_integers_used_as_levels_stay_exact():
     assert_array_equal(exog(f"I(1 * (id == {2**53 + 1}))", frame)[:, 0], [0, 1, 0, 0, 1, 0])
 
 
+def test_a_cast_keeps_the_largest_unsigned_identifiers():
+    ids = pd.array([2**63 + 1, 2**63 + 2, None, 2**63 + 1], "UInt64")
+    code = "C(id.astype('uint64'))"
+    model = lf.ols(f"y ~ 0 + {code}", {"y": [1.0, 2, 3, 4], "id": ids}, missing="drop")
+    assert model.exog_names == [f"{code}[{2**63 + k}]" for k in (1, 2)]
+    assert_array_equal(model.exog, [[1, 0], [0, 1], [1, 0]])
+
+
+def test_pythons_conditions_work_row_by_row(data):
+    x, z = data.x, data.z
+    terms = "I(1 * (x > 3 and z < 5)) + I(1 * (x > 3 or z < 5)) + I(1 * (2 < x < z))"
+    expected = [(x > 3) & (z < 5), (x > 3) | (z < 5), (x > 2) & (x < z), x.where(z > 4, 0)]
+    assert_array_equal(exog(f"{terms} + I(x if z > 4 else 0)", data).T, expected)
+
+
 def test_booleans_add_up():
     frame = {"y": [1, 2, 3, 4], "p": [True, True, False, False], "q": [True, False, True, False]}
     assert_array_equal(exog("I(p + q) + I(p - q)", frame).T, [[2, 1, 1, 0], [0, 1, -1, 0]])
