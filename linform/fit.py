@@ -10,7 +10,7 @@ import pandas as pd
 
 from linform.errors import LinformError, warn
 from linform.fit_attributes import FitAttributes
-from linform.fit_hints import new_or_exog, refuse_if_known
+from linform.hints import new_or_exog, refuse_if_known
 from linform.inference import prediction, statistics, uncertainty
 from linform.inference.covariance.choice import estimate_covariance
 from linform.inference.estimate import Estimate

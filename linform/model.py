@@ -11,9 +11,9 @@ from linform.design.parts import TablePart
 from linform.errors import DataError, warn
 from linform.expressions.namespace import Namespace
 from linform.fit import Fit
-from linform.fit_hints import refuse_if_known
+from linform.hints import refuse_if_known
 from linform.inference.covariance.choice import estimate_covariance
-from linform.inference.estimate import estimate_fit
+from linform.inference.estimate import estimate_fit, problem_of
 from linform.solvers import Problem
 
 if TYPE_CHECKING:
@@ -96,10 +96,9 @@ class Model:
 
     __slots__ = ("_problem", "_rows")
 
-    def __init__(self, rows: Observations) -> None:
-        design = rows.design
+    def __init__(self, rows: Observations, problem: Problem | None = None) -> None:
         self._rows = rows
-        self._problem = Problem(rows, design.names, design.intercept, design.widest)
+        self._problem = problem or problem_of(rows)
 
     def fit(
         self,
@@ -167,7 +166,7 @@ class Model:
         """
         from linform.groups import fit_groups
 
-        return fit_groups(self, self._rows, by, method, cov_type, cov_kwds, use_t)
+        return fit_groups(Model, self._rows, by, method, cov_type, cov_kwds, use_t)
 
     @property
     def formula(self) -> str:

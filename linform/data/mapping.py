@@ -40,7 +40,7 @@ class MappingSource(MemorySource):
         labelled = [values.index for values in used.values() if isinstance(values, pd.Series)]
         n_rows = max(lengths.values(), default=1)
         self._index = labelled[0].copy() if labelled else pd.RangeIndex(n_rows)
-        if self.lasting and len(self._data) > len(used):
+        if self._lasting and len(self._data) > len(used):
             self._guard_unused(set(used))
 
     def _guard_unused(self, used: set[str]) -> None:

@@ -28,8 +28,6 @@ class MemorySource(Source):
     """
 
     in_memory = True
-    #: Whether unused columns may be read after the caller has had a chance to edit them.
-    lasting = True
     table: Table
     _index: pd.Index
 
@@ -41,10 +39,15 @@ class MemorySource(Source):
         self._seals: dict[str, Seal] = {}
         self._chosen: Indices | None = None
         self._frozen = False
+        self._lasting = True
 
     @property
     def columns(self) -> Sequence[str]:
         return self._names
+
+    def use_at_once(self) -> None:
+        """Say that no unused column will be read later, so that none needs guarding from edits."""
+        self._lasting = False
 
     def select(self, names: Sequence[str], subset: Any = None) -> Self:
         self._require(names)
@@ -137,7 +140,7 @@ class MemorySource(Source):
         self._data = self._data.copy(deep=False)
         if not COPY_ON_WRITE:
             self._data.index, self._data.columns = (axis.copy() for axis in self._data.axes)
-            if self.lasting:
+            if self._lasting:
                 self._guard_unused(set(names))
         self._index = self._data.index
 

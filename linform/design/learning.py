@@ -76,7 +76,7 @@ def new_rows(
     design.states.require_portable(design.nodes(response))
     source = open_source(data)
     if isinstance(source, MemorySource) and source is not data:
-        source.lasting = False
+        source.use_at_once()
     live = design.states.live(design.nodes(response))
     names = [*dict.fromkeys(node.name for node in live if isinstance(node, Column))]
     present = set(source.columns)

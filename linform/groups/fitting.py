@@ -26,7 +26,7 @@ from linform.groups.members import Members
 from linform.groups.together import Solved, solve_together
 from linform.inference.covariance.choice import checked_use_t, choose_sandwich, estimate_covariance
 from linform.inference.covariance.cluster import Clustered
-from linform.inference.estimate import estimate_fit
+from linform.inference.estimate import estimate_fit, problem_of
 from linform.progress import track
 from linform.solvers import QR, Pinv, Solver, resolve
 
@@ -52,22 +52,28 @@ class Fitter:
         code = int(upcoming[0])
         self.members.fetch(upcoming)
         rows = self.members.at_hand(code)
-        model = self.model_type(rows)
-        estimate = estimate_fit(rows, model._problem, self.solver)
+        estimate = estimate_fit(rows, problem_of(rows), self.solver)
         covariance = estimate_covariance(estimate, self.cov_type, self.cov_kwds, self.use_t)
         if (home := self.members.at_home(code, rows)) is not rows:
-            model = self.model_type(home)
-            estimate = replace(estimate, origin=model._problem, log_weights=estimate.log_weight_sum)
-        return Fit(estimate, covariance, model)
+            estimate = replace(
+                estimate, origin=problem_of(home), log_weights=estimate.log_weight_sum
+            )
+        return Fit(estimate, covariance, self.model_type(home, estimate.problem))
 
 
 def fit_groups(
-    model: Any, rows: Observations, by: Any, method: Any, cov_type: str, cov_kwds: Any, use_t: bool
+    model_type: Any,
+    rows: Observations,
+    by: Any,
+    method: Any,
+    cov_type: str,
+    cov_kwds: Any,
+    use_t: bool,
 ) -> GroupFits:
     solver, sandwich = resolve(method), choose_sandwich(cov_type, cov_kwds)
     use_t = checked_use_t(use_t)
     if isinstance(solver, QR | Pinv):
-        model._problem.require_narrow()
+        problem_of(rows).require_narrow()
     groupings = _groupings(by, rows.source.columns)
     rows, columns = _with_columns(rows, "by", groupings)
     if isinstance(sandwich, Clustered):
@@ -79,7 +85,7 @@ def fit_groups(
     notes = [*rows.notes, *_unkeyed_notes(rows, keys, titles)]
 
     solved = _solve_stacked(rows, keys, solver, robust=sandwich is not None)
-    fitter = Fitter(type(model), Members(rows, keys), solver, cov_type, cov_kwds, use_t)
+    fitter = Fitter(model_type, Members(rows, keys), solver, cov_type, cov_kwds, use_t)
     fits, failures = _fit_singly(fitter, keys, np.flatnonzero(~solved.trusted))
     for note in (*notes, *_group_notes(rows, keys, solved, fits), *_failure_notes(keys, failures)):
         warn(note)

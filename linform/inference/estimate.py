@@ -208,6 +208,11 @@ class Estimate:
         return {name: value for name, value in vars(self).items() if name != "_derived"}
 
 
+def problem_of(rows: "Observations") -> Problem:
+    design = rows.design
+    return Problem(rows, design.names, design.intercept, design.widest)
+
+
 def estimate_fit(rows: "Observations", problem: Problem, method: Any) -> Estimate:
     """Solve the problem by a solver or its name. The caller issues the ``notes``."""
     solver = resolve(method)

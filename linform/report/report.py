@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from os import PathLike
+from typing import TYPE_CHECKING, Any
 
+from linform.hints import refuse_if_known
 from linform.report.model import Notes, Section
 
 
@@ -83,6 +85,12 @@ class Report:
         from linform.report.formats import excel
 
         excel.write(self._title, self._sections, path)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            refuse_if_known("Report", name)
+            return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
         return self.as_text()

@@ -16,7 +16,7 @@ from linform.design.parts import TablePart
 from linform.groups.coders import Among, Coder
 from linform.groups.grams import batches, measure_grams
 from linform.groups.stack import diagonals, pull_back, solve_stack, times
-from linform.inference.estimate import estimate_fit
+from linform.inference.estimate import estimate_fit, problem_of
 from linform.linalg.conditioner import Conditioner
 from linform.linalg.error_estimate import PROMISED_ERROR, errors_from_sums, summation_error
 from linform.linalg.factorization import Factorization, row_norms
@@ -24,7 +24,7 @@ from linform.solvers import QR, Solver
 from linform.validation.folds import Folds
 from linform.validation.held_out import HeldOut
 from linform.validation.refits import refitted_errors
-from linform.validation.samples import Sample, problem_of, within
+from linform.validation.samples import Sample, within
 
 # Past this growth the training rows' rank is in doubt.
 _MOST_GROWTH = 1e4

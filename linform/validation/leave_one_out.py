@@ -7,12 +7,12 @@ import numpy as np
 from linform.arrays import Indices
 from linform.design.parts import TablePart
 from linform.inference.diagnostics.row_influence import RowInfluence
-from linform.inference.estimate import estimate_fit
+from linform.inference.estimate import estimate_fit, problem_of
 from linform.inference.statistics import e_in
 from linform.inference.totals import Totals, totals_of
 from linform.solvers import Solver
 from linform.validation.held_out import HeldOut
-from linform.validation.samples import Sample, problem_of, within
+from linform.validation.samples import Sample, within
 
 
 def leave_one_out(sample: Sample, solver: Solver, excluded: Indices) -> HeldOut:

@@ -11,13 +11,13 @@ from linform.arrays import Floats, Indices
 from linform.design.observations import Observations
 from linform.design.parts import TablePart
 from linform.groups.coders import Coder
-from linform.inference.estimate import estimate_fit
+from linform.inference.estimate import estimate_fit, problem_of
 from linform.inference.predictor import Predictor, Probe
 from linform.linalg.blocks import add_by_code
 from linform.progress import track
 from linform.solvers import Solver
 from linform.validation.folds import Folds
-from linform.validation.samples import Sample, problem_of, within
+from linform.validation.samples import Sample, within
 
 # This many fits share one scoring pass.
 _FOLDS_PER_PASS = 32

@@ -17,7 +17,6 @@ from linform.design.parts import TablePart
 from linform.design.reading import Reading
 from linform.expressions.nodes import columns_of
 from linform.expressions.states import States
-from linform.solvers import Problem
 
 Choose = Callable[[TablePart], Indices]
 
@@ -59,11 +58,6 @@ def common_samples(observed: Sequence[Observations]) -> tuple[list[Sample], Cens
         rows = own if loses_none else _known(own.restricted(common), census.usable, None)
         samples.append(Sample(own, common, rows))
     return samples, census
-
-
-def problem_of(rows: Observations) -> Problem:
-    design = rows.design
-    return Problem(rows, design.names, design.intercept, design.widest)
 
 
 def within(part: TablePart, places: Indices) -> Indices:

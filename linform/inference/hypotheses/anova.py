@@ -10,12 +10,11 @@ import pandas as pd
 from linform.arrays import Floats, Mask
 from linform.errors import LinformError, check_choice, warn
 from linform.inference.covariance.choice import estimate_covariance
-from linform.inference.estimate import Estimate, estimate_fit
+from linform.inference.estimate import Estimate, estimate_fit, problem_of
 from linform.inference.hypotheses.nesting import nested_step, require_least_squares, warn_if_robust
 from linform.inference.hypotheses.wald import orthonormal_departures, wald_f
 from linform.inference.uncertainty import NEGLIGIBLE, Covariance, covariance_along
 from linform.linalg.factorization import Factorization, row_norms
-from linform.solvers import Problem
 
 _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 _ROBUST = ("hc0", "hc1", "hc2", "hc3")
@@ -121,7 +120,7 @@ def _sum_coded(estimate: Estimate, covariance: Covariance) -> tuple[Estimate, Co
     if not any(variable.levels for variable in estimate.design.variables.values()):
         return estimate, covariance
     rows = estimate.rows.sum_coded()
-    recoded = estimate_fit(rows, Problem(rows, rows.design.names, rows.design.intercept), "qr")
+    recoded = estimate_fit(rows, problem_of(rows), "qr")
     if recoded.rank != estimate.rank:
         raise LinformError(
             "Type 3 needs sum-to-zero contrasts, but they would change this model: one of its "

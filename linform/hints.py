@@ -32,7 +32,11 @@ _MODEL = {
         "results object cannot read linform's: see lf.anova_lm, fit.check() and fit.plot"
     ),
 }
-_INSTEAD = {"Fit": _FIT, "Model": _MODEL}
+_REPORT = {
+    "tables": "fit.tidy() for the coefficients and fit.glance() for the rest, as DataFrames",
+    "as_csv": "fit.tidy().to_csv(), or to_excel(path)",
+}
+_INSTEAD = {"Fit": _FIT, "Model": _MODEL, "Report": _REPORT}
 
 
 def refuse_if_known(owner: str, name: str) -> None:
