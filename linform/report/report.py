@@ -86,7 +86,7 @@ class Report:
 
         excel.write(self._title, self._sections, path)
 
-    if not TYPE_CHECKING:
+    if not TYPE_CHECKING:  # which would take any misspelt attribute for a real one
 
         def __getattr__(self, name: str) -> Any:
             refuse_if_known("Report", name)
