@@ -31,12 +31,12 @@ def total_rows(table: Table, whole: Callable[[], pd.DataFrame]) -> Iterator[Linf
         if numeric and (found := _find_total(as_numbers(values), table.missing(name))):
             summed.setdefault(found, []).append(name)
     for (place, subtotals), names in summed.items():
-        label = table.index[place : place + 1].tolist()[0]
-        cells = (label, *whole().iloc[place])
-        labelled = any(isinstance(cell, str) and _TOTAL.search(fold(cell)) for cell in cells)
         gaps = (table.missing(name) for name in table.columns)
         if any(mask is not None and mask[place] for mask in gaps):
             continue
+        label = table.index[place : place + 1].tolist()[0]
+        cells = (label, *whole().iloc[place])
+        labelled = any(isinstance(cell, str) and _TOTAL.search(fold(cell)) for cell in cells)
         finding = (
             f"Row {label!r} holds the sum of the other rows in {listing(names)}, so it looks "
             "like a row of totals."

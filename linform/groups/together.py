@@ -129,15 +129,15 @@ def _judged(
 
     working = -remainder
     working[:, -1] = 1
-    to_public = layout.to_public.matrix
+    to_public, magnitudes = layout.to_public.matrix, layout.to_public.magnitudes
     coef = (to_public @ working.T).T
     unit_errors = row_norms(mapped(to_public[:, :-1], inverse))
     rank = np.count_nonzero(stack.kept, axis=1)
     errors = unit_errors * np.sqrt(stack.ssr / (nobs - rank))[:, None]
 
     # The map to the user's columns can cancel too.
-    coef_doubt = unit_errors * shift[:, None] + EPS * (abs(to_public) @ np.abs(working.T)).T
-    unit_doubt = EPS * (abs(to_public[:, :-1]) @ row_norms(inverse).T).T
+    coef_doubt = unit_errors * shift[:, None] + EPS * (magnitudes @ np.abs(working.T)).T
+    unit_doubt = EPS * (magnitudes[:, :-1] @ row_norms(inverse).T).T
     unit_doubt += unit_errors * relative[:, None]
     # Like a small separate fit, keep the digits of a coefficient far below its standard error.
     is_sure = coef_doubt <= TOLERATED_ERROR * np.abs(coef)

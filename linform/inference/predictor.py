@@ -191,7 +191,7 @@ def _cancellation(factors: Factorization) -> float:
 
 def _null_probe(estimate: Estimate, extra_features: int) -> Probe:
     factors, weight = estimate.factorization, estimate.totals.weight
-    typical = row_norms(factors.working_r.T) @ np.abs(factors.null) / weight**0.5
+    typical = factors.null_bulk / weight**0.5
     tolerances = _NULL_SHARE * typical + factors.null_floors * (estimate.nobs / weight) ** 0.5
     # A column of exact zeros has no size to go by, and any value in it is new.
     tolerances[tolerances == 0] = 1e-30

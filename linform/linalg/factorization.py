@@ -120,11 +120,12 @@ class Factorization:
         distance = np.linalg.norm(self.working_r @ change)
         if len(self.dependent):
             # A move along the null space cancels only to its rounding, which can hide as much.
-            distance += EPS * self._null_bulk @ np.abs(change[self.dependent])
+            distance += EPS * self.null_bulk @ np.abs(change[self.dependent])
         return float(distance)
 
     @cached_property
-    def _null_bulk(self) -> Floats:
+    def null_bulk(self) -> Floats:
+        """The norm that each of ``null`` would have if nothing in it cancelled."""
         bulk: Floats = row_norms(self.working_r.T) @ np.abs(self.null)
         return bulk
 

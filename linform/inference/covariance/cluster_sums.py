@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats, Indices
-from linform.data.codes import encode
+from linform.data.codes import encode, factorize
 from linform.data.columns import Values
 from linform.errors import DataError, listing
 from linform.inference.covariance.scores import add_by_group, entries_per_row, sparse_scores
@@ -197,8 +197,7 @@ def _codes(part: "TablePart", column: str | Values, title: str) -> tuple[Indices
 def _number(codes: Sequence[Indices]) -> tuple[Indices, Indices]:
     """A number for each row's combination of codes, and a row that has each number."""
     keys = codes[0] if len(codes) == 1 else codes[0] * (codes[1].max(initial=0) + 1) + codes[1]
-    # Without a hint, pandas makes a table for as many distinct keys as there are rows.
-    numbers, distinct = pd.factorize(keys, size_hint=1024)
+    numbers, distinct = factorize(keys)
     examples = np.empty(len(distinct), np.intp)
     examples[numbers] = np.arange(len(numbers))
     return numbers, examples
