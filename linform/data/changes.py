@@ -5,12 +5,15 @@ its partitions anew for each pass. Both are checked with `checksum`.
 """
 
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from linform.arrays import Floats
+from linform.arrays import Floats, Indices
 
 _RUN = 2048
 _RUNS_AT_ONCE = 32
@@ -72,27 +75,59 @@ def _weighted_sums(values: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
     return sums
 
 
+# Within `compared_once`, the arrays that were found unedited.
+_compared: ContextVar[set["SharedArray"] | None] = ContextVar("compared", default=None)
+
+
+@contextmanager
+def compared_once() -> Iterator[None]:
+    """For a call of several passes, between which the caller cannot edit anything."""
+    outer = _compared.get()
+    token = _compared.set(set() if outer is None else outer)
+    try:
+        yield
+    finally:
+        _compared.reset(token)
+
+
 class SharedArray:
     """An array that the caller can still write to, with a sample of what it held when it was read.
 
-    An edit outside the sample shows only if the ``known`` checksum is given too.
+    `was_edited` needs its ``known`` checksum too.
     """
 
     def __init__(self, array: NDArray[Any], known: Checksum | None = None) -> None:
         self._array, self._checksum = array, known
         self._sample = self._sampled()
+        self._copy: NDArray[Any] | None = None
 
     @classmethod
     def with_checksum(cls, array: NDArray[Any]) -> Self:
         return cls(array, checksum(array))
 
-    def was_edited(self, every_row: bool = True) -> bool:
-        """A sample of the rows shows a shuffle or a new column at no cost, but not a small edit."""
-        if self._sampled() != self._sample:
-            return True
-        if not every_row or self._checksum is None:
+    def has_moved(self) -> bool:
+        """The sample shows a shuffle or a new column at no cost, but not a small edit."""
+        return self._sampled() != self._sample
+
+    def was_edited(self, rows: Indices | None = None) -> bool:
+        """Whether any of these rows was (None for all).
+
+        A loop over groups cannot afford a checksum of the whole array for each. So the first
+        request for some rows takes a copy, with which later ones are compared.
+        """
+        compared = _compared.get()
+        if compared is not None and self in compared:
             return False
-        return not checksum(self._array).equals(self._checksum)
+        if rows is not None and self._copy is not None:
+            return self._array[rows].tobytes() != self._copy[rows].tobytes()
+        assert self._checksum
+        if self.has_moved() or not checksum(self._array).equals(self._checksum):
+            return True
+        if rows is not None:
+            self._copy = self._array.copy()
+        if compared is not None:
+            compared.add(self)
+        return False
 
     def _sampled(self) -> bytes:
         return self._array[:: len(self._array) // _SAMPLED_ROWS + 1].tobytes()

@@ -98,13 +98,13 @@ class MemorySource(SingleTableSource):
         extended.table = self.table.with_column(name, column)
         return extended, name
 
-    def require_unchanged(self, every_row: bool = True) -> None:
-        _refuse_edited(self._shared, every_row)
+    def require_unchanged(self, rows: Indices | None = None) -> None:
+        _refuse_edited(self._shared, rows)
 
     def for_pickle(self, rows: Indices | None, keep_categories: bool) -> Source:
         refusal = None
         try:
-            self.require_unchanged(every_row=rows is None)
+            self.require_unchanged(rows)
         except DataError as error:
             refusal = str(error)
         names = [name for name in self._names if name in self.table.columns]
@@ -124,7 +124,7 @@ class MemorySource(SingleTableSource):
         return head.set_axis(self._header, axis=1) if self._frozen else head
 
     def frame(self) -> pd.DataFrame:
-        _refuse_edited(self._shared | self._copied, every_row=False)
+        _refuse_moved(self._shared | self._copied)
         _refuse_edited(self._shared_unused)
         whole = self._whole()
         return whole if self._chosen is None else whole.take(self._chosen)
@@ -173,7 +173,7 @@ class MemorySource(SingleTableSource):
             return {}
         if self._held:
             # If the rows have moved since, these columns would not match the held ones.
-            _refuse_edited(self._shared | self._copied, every_row=False)
+            _refuse_moved(self._shared | self._copied)
         if unused := dict(self._shared_unused):
             _refuse_edited({name: unused.pop(name) for name in fresh if name in unused})
             self._shared_unused = unused
@@ -288,11 +288,20 @@ def _watch(table: Table, name: str) -> SharedArray:
     return SharedArray.with_checksum(values.array.codes)
 
 
-def _refuse_edited(arrays: dict[str, SharedArray], every_row: bool = True) -> None:
+def _refuse_edited(arrays: dict[str, SharedArray], rows: Indices | None = None) -> None:
     for name, array in arrays.items():
-        if array.was_edited(every_row):
-            raise DataError(
-                f"Column {name!r} was edited after the model was made, and the model kept no copy "
-                "of all the data. Make the model again, from a copy of the data if you will edit "
-                "it."
-            )
+        if array.was_edited(rows):
+            raise _edited(name)
+
+
+def _refuse_moved(arrays: dict[str, SharedArray]) -> None:
+    for name, array in arrays.items():
+        if array.has_moved():
+            raise _edited(name)
+
+
+def _edited(name: str) -> DataError:
+    return DataError(
+        f"Column {name!r} was edited after the model was made, and the model kept no copy of all "
+        "the data. Make the model again, from a copy of the data if you will edit it."
+    )

@@ -68,7 +68,7 @@ class PickledSource(SingleTableSource):
         extended.table = self.table.with_column(name, align(role, values, self.table.index))
         return extended, name
 
-    def require_unchanged(self, every_row: bool = True) -> None:
+    def require_unchanged(self, rows: Indices | None = None) -> None:
         if self.refusal:
             raise DataError(self.refusal)
 

@@ -89,10 +89,10 @@ class Source(ABC):
         """
         return self
 
-    def require_unchanged(self, every_row: bool = True) -> None:  # noqa: B027
-        """Refuse if the caller has edited the selected columns. A stream checks as it is read.
+    def require_unchanged(self, rows: Indices | None = None) -> None:  # noqa: B027
+        """Refuse if the caller has edited the selected columns, in these rows or (None) in any.
 
-        A pass that could not bear the cost of reading ``every_row`` again has a sample checked.
+        A stream checks as it is read.
         """
 
     def require_fixed_order(self) -> None:  # noqa: B027 - most sources cannot reorder their rows

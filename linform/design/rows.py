@@ -148,8 +148,7 @@ class Rows:
     def gram(self) -> Floats:
         """The features' weighted cross-products. Their pass counts the rows too, if none has."""
         if self._gram is None:
-            # This pass nearly always follows the reading of the data at once.
-            self.source.require_unchanged(every_row=False)
+            self._require_unchanged()
             measure = partial(_first_pass, self.layout.n_features, self.counts is None)
             gram, counts = self._reduce(measure, add_each)
             if counts is not None:
@@ -372,8 +371,9 @@ class Rows:
         return counts
 
     def _require_unchanged(self) -> None:
-        # Checking all the rows for each group or fold would cost far more than its pass.
-        self.source.require_unchanged(every_row=not (self.filters or self._was_compared))
+        part = self._part_in_memory() if self.filters else None
+        if not self._was_compared:
+            self.source.require_unchanged(None if part is None else part.frame.rows)
 
 
 def _read_filtered(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from linform.data.changes import compared_once
 from linform.design.absorption import Absorbed, absorb, fitted_rows
 from linform.design.instruments import first_stage_rows, joint_rows, own_absorbed, own_rows
 from linform.design.rows import Rows
@@ -20,6 +21,7 @@ from linform.solvers import QR, Problem, Solver, describe
 from linform.solvers.problem import FoldGrams
 
 
+@compared_once()
 def regress(
     rows: Rows, solver: Solver, errors: CovarianceChoice = CLASSICAL
 ) -> tuple[Estimate, Covariance]:

@@ -96,6 +96,28 @@ def test_a_shuffle_before_the_fit_is_refused():
         model.fit()
 
 
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ center(x)", "y ~ x | g"])
+@pytest.mark.parametrize("method", ["qr", "lasso"])
+def test_one_edited_cell_before_the_fit_is_refused(formula, method):
+    x, y, g = made(LARGE).to_numpy().T.copy()
+    model = lf.ols(formula, pa.table({"x": x, "y": y, "g": g}))
+    y[12_345] += 1
+    with pytest.raises(lf.DataError, match="'y' was edited"):
+        model.fit(method)
+
+
+@pytest.mark.parametrize("is_first_request", [True, False])
+def test_a_group_notices_one_edited_cell(is_first_request):
+    x, y, g = made(LARGE).to_numpy().T.copy()
+    expected = smf.ols("y ~ x", made(LARGE).query("g == 3")).fit()
+    fits = lf.ols("y ~ x", pa.table({"x": x, "y": y, "g": g})).fit_by("g")
+    if not is_first_request:
+        assert_allclose(fits[3].resid, expected.resid, atol=1e-10)
+    y[7 * 1001 + 4] += 1
+    with pytest.raises(lf.DataError, match="'y' was edited"):
+        _ = fits[4].resid
+
+
 def test_ordinary_edits_leave_a_large_fit_working():
     frame = made(LARGE).astype({"g": "category"})
     expected = smf.ols("y ~ x + g", frame).fit(cov_type="HC1")
