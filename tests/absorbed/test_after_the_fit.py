@@ -6,6 +6,7 @@ import warnings
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -96,8 +97,10 @@ def test_a_row_across_unconnected_sets_has_no_prediction(exact, request):
     new = here.head(4).assign(firm=[*here.firm.tail(2), *there.firm.head(2)])
     with pytest.warns(lf.RankDeficiencyWarning, match="2 rows"):
         predicted = fit.predict(new)
-    with np.errstate(all="ignore"):
-        expected = with_dummies(data).fit().predict(new)
+    # statsmodels' cut-off is so low that it can take the rounding of a zero for a singular value.
+    dummies = patsy.dmatrix("x + z + C(worker) + C(firm) + C(year)", data)
+    coef = np.linalg.lstsq(dummies, data.y, rcond=1e-10)[0]
+    expected = patsy.dmatrix(dummies.design_info, new) @ coef
     assert_allclose(predicted, [*expected[:2], np.nan, np.nan])
 
 

@@ -49,7 +49,7 @@ def shuffled(frame):
 
 
 SHARING = {
-    "polars": converted(pl.from_pandas),
+    "polars": converted(lambda frame: pl.DataFrame({c: frame[c].to_numpy() for c in "xy"})),
     "arrow": converted(pa.Table.from_pandas),
     "nullable": nullable,
     "shuffled": shuffled,
@@ -141,7 +141,7 @@ def test_a_checksum_shows_one_edit_a_swap_and_a_change_of_sign(dtype):
     assert checksum(values.copy()).equals(before)
     for place in (0, 2047, 4998):
         edited, swapped = values.copy(), values.copy()
-        edited[place] += 1
+        edited[place] += np.timedelta64(1, "s") if values.dtype.kind == "M" else 1
         swapped[[place, place + 1]] = values[[place + 1, place]]
         assert not checksum(edited).equals(before)
         assert not checksum(swapped).equals(before)

@@ -201,7 +201,7 @@ def test_a_time_of_day_is_a_duration_since_midnight(container):
 
 
 def test_a_categorical_of_times_keeps_its_zone_in_arrow():
-    table = pa.Table.from_pandas(DATA[["y", "t"]].astype({"t": "category"}))
+    table = pa.table({"y": DATA["y"], "t": pa.array(DATA["t"]).dictionary_encode()})
     expected = smf.ols("y ~ t.dt.hour", DATA).fit()
     assert_allclose(lf.ols("y ~ t.dt.hour", table).fit().params, expected.params)
     assert_allclose(lf.ols("y ~ t.dt.hour", DATA).fit().predict(table), expected.fittedvalues)
