@@ -1,10 +1,11 @@
-"""Spline bases with the knots and columns of patsy, or of R for ``ns``. SciPy evaluates them.
+"""Spline bases with the knots and columns of patsy, or of R for ``ns``.
 
 A state holds the knots, with the bounds at either end. If x counts days, it also holds their
 ``origin``, for messages. From x (rows,), a basis and its slopes are both (rows, columns).
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -16,6 +17,8 @@ from linform.arrays import Floats, Mask
 from linform.errors import FormulaError
 
 State = Mapping[str, Any]
+#: From x and an order to the basis's derivatives of that order.
+Splines = Callable[[Floats, int], Floats]
 
 
 def b_knots(
@@ -32,7 +35,7 @@ def b_knots(
         raise FormulaError(f"degree must be a whole number from 0 to {limits.DEGREE}")
     count = _inner_count(df, knots, int(degree) + (1 if include_intercept else 0))
     if knots is None:
-        knots = np.quantile(x, np.linspace(0, 1, count + 2)[1:-1])
+        knots = _quantiles(x, count)
     return {
         "knots": _with_bounds(x, origin, np.sort(knots), lower_bound, upper_bound).tolist(),
         "origin": origin,
@@ -56,23 +59,42 @@ def b_basis(state: State, x: Floats) -> Floats:
             f"the value {value} lies outside the spline's range, {low} to {high}. Set lower_bound "
             'and upper_bound, use ns, which extends linearly, or predict with unseen="nan"'
         )
-    return _on_present_rows(_b_splines(state), knots[0], x)
+    return _undefined_where_absent(x, _b_splines(state, x))
 
 
 def b_slopes(state: State, x: Floats) -> Floats:
     knots = state["knots"]
     # Just inside the upper bound, which further knots may share.
     x = np.minimum(x, np.nextafter(knots[-1], -np.inf))
-    return _slopes(_b_splines(state), x, on_knot=np.isin(x, knots) & (x > knots[0]))
+    return _slopes(partial(_b_splines, state), x, on_knot=np.isin(x, knots) & (x > knots[0]))
 
 
-def _b_splines(state: State) -> Any:
-    from scipy.interpolate import BSpline
+def _b_splines(state: State, x: Floats, order: int = 0) -> Floats:
+    """The B-splines, or their derivatives of this order, by the Cox-de Boor recurrence.
 
-    degree = state["degree"]
-    padded = np.pad(state["knots"], degree, mode="edge")
-    columns = np.eye(len(padded) - degree - 1)[:, 0 if state["include_intercept"] else 1 :]
-    return BSpline(padded, columns, degree)
+    Those of degree 0 are the indicators of the intervals. With B[i] of degree d - 1 reaching from
+    knot l[i] to knot u[i], and M[i] = B[i] / (u[i] - l[i]), spline i of degree d is
+
+        (x - l[i-1]) M[i-1] - (x - u[i]) M[i],    with the derivative    d M[i-1] - d M[i].
+    """
+    knots, degree = np.asarray(state["knots"]), state["degree"]
+    # With the rows along the last axis, where NumPy's loops are long.
+    distances = x - knots[:, None]
+    reached = distances >= 0
+    reached[-1] = distances[-1] > 0  # the last interval holds its upper bound
+    splines = (reached[:-1] > reached[1:]).astype(np.float64)
+    for d in range(1, degree + 1):
+        places = np.arange(len(splines)) + 1
+        lower, upper = np.maximum(places - d, 0), np.minimum(places, len(knots) - 1)
+        widths = knots[upper] - knots[lower]
+        splines *= 1 / np.where(widths > 0, widths, np.inf)[:, None]
+        rising, falling = (d, d) if d > degree - order else (distances[lower], distances[upper])
+        higher = np.empty((len(splines) + 1, len(x)))
+        higher[0] = 0
+        np.multiply(splines, rising, out=higher[1:])
+        higher[:-1] -= np.multiply(splines, falling, out=splines)
+        splines = higher
+    return splines[0 if state["include_intercept"] else 1 :].T
 
 
 def natural_knots(
@@ -88,7 +110,7 @@ def natural_knots(
     count = _inner_count(df, knots, 2 if include_intercept else 1)
     lower, upper = _with_bounds(x, origin, np.empty(0), lower_bound, upper_bound)
     if knots is None:
-        knots = np.quantile(x[(lower <= x) & (x <= upper)], np.linspace(0, 1, count + 2)[1:-1])
+        knots = _quantiles(x[(lower <= x) & (x <= upper)], count)
         # As in R, a quantile that falls on a bound moves an eighth of the way to the next knot.
         if len(inside := knots[(lower < knots) & (knots < upper)]):
             knots[knots == lower] += (inside[0] - lower) / 8
@@ -103,15 +125,11 @@ def natural_knots(
 
 def natural_basis(state: State, x: Floats) -> Floats:
     splines, (lower, *_, upper) = _natural_splines(state), state["knots"]
-
-    def straight_beyond_bounds(x: Floats) -> Floats:
-        nearest = np.clip(x, lower, upper)
-        values: Floats = splines(nearest)
-        beyond = x != nearest
+    nearest = np.clip(x, lower, upper, dtype=np.float64)
+    values = splines(nearest, 0)
+    if (beyond := x != nearest).any():
         values[beyond] += (x - nearest)[beyond, None] * splines(nearest[beyond], 1)
-        return values
-
-    return _on_present_rows(straight_beyond_bounds, lower, x)
+    return _undefined_where_absent(x, values)
 
 
 def natural_slopes(state: State, x: Floats) -> Floats:
@@ -119,18 +137,16 @@ def natural_slopes(state: State, x: Floats) -> Floats:
     return _slopes(_natural_splines(state), np.clip(x, lower, upper), on_knot=np.isin(x, inner))
 
 
-def _natural_splines(state: State) -> Any:
+def _natural_splines(state: State) -> Splines:
     """The combinations of cubic B-splines that have no curvature at either bound.
 
     With C (B-splines, 2) their second derivatives there, these are the columns of Q after the
     second in Householder's C = QR. That choice among all such bases is R's.
     """
-    from scipy.interpolate import BSpline
-
-    cubic = _b_splines({**state, "degree": 3})
-    curvatures = cubic([state["knots"][0], state["knots"][-1]], 2)
+    cubic = {**state, "degree": 3}
+    curvatures = _b_splines(cubic, np.take(state["knots"], [0, -1]), 2)
     q, _ = np.linalg.qr(curvatures.T, mode="complete")
-    return BSpline(cubic.t, cubic.c @ q[:, 2:], 3)
+    return lambda x, order: (q[:, 2:].T @ _b_splines(cubic, x, order).T).T
 
 
 def cubic_knots(
@@ -149,8 +165,7 @@ def cubic_knots(
     count = _inner_count(df, knots, (1 if cyclic else 2) - spent)
     if knots is None:
         lower, upper = _with_bounds(x, origin, np.empty(0), lower_bound, upper_bound)
-        distinct = np.unique(x[(lower <= x) & (x <= upper)])
-        knots = np.quantile(distinct, np.linspace(0, 1, count + 2)[1:-1])
+        knots = _quantiles(np.unique(x[(lower <= x) & (x <= upper)]), count)
     knots = _with_bounds(x, origin, knots, lower_bound, upper_bound)
     if not np.diff(knots).all():
         raise ValueError("there are too few distinct values for that many knots")
@@ -158,7 +173,7 @@ def cubic_knots(
 
 
 def cubic_basis(state: State, x: Floats) -> Floats:
-    return _on_present_rows(_cubic_splines(state), state["knots"][0], x)
+    return _undefined_where_absent(x, _cubic_splines(state)(x, 0))
 
 
 def cubic_slopes(state: State, x: Floats) -> Floats:
@@ -238,15 +253,22 @@ def tensor_derivative(state: State, place: int, slope: Floats, *bases: Floats) -
     return tensor(state, *bases[:place], slope, *bases[place + 1 :])
 
 
-def _slopes(splines: Any, x: Floats, on_knot: Mask) -> Floats:
+def _slopes(splines: Splines, x: Floats, on_knot: Mask) -> Floats:
     """On a knot, where there may be a corner, the mean of the two sides."""
-    slopes: Floats = splines(x, 1)
+    slopes = splines(x, 1)
     if on_knot.any():
         slopes[on_knot] = (slopes[on_knot] + splines(np.nextafter(x[on_knot], -np.inf), 1)) / 2
     return slopes
 
 
+def _quantiles(x: Floats, count: int) -> Floats:
+    """This many, evenly spaced. NumPy sorts sooner than it selects several places."""
+    return np.quantile(np.sort(x), np.linspace(0, 1, count + 2)[1:-1], overwrite_input=True)
+
+
 def _inner_count(df: int | None, knots: Any, columns_without_knots: int) -> int:
+    if knots is not None and not np.ndim(knots):
+        raise FormulaError("knots takes a list of places. For a number of columns, give df")
     if df is None:
         if knots is None:
             raise FormulaError("give either df or knots")
@@ -280,9 +302,7 @@ def _shown(value: float, origin: Any) -> str:
     return str(time).removesuffix(" 00:00:00")
 
 
-def _on_present_rows(basis: Callable[[Floats], Floats], filler: float, x: Floats) -> Floats:
-    absent = ~np.isfinite(x)
-    # The further row spares the basis an empty input.
-    values = basis(np.append(np.where(absent, filler, x.astype(np.float64)), filler))[:-1]
-    values[absent] = np.nan
-    return values
+def _undefined_where_absent(x: Floats, basis: Floats) -> Floats:
+    if not (present := np.isfinite(x)).all():
+        basis[~present] = np.nan
+    return basis
