@@ -133,7 +133,7 @@ class _CentredColumns:
         constant = earlier.constant() if any(self.centres[base].at for base in bases) else []
         columns, features = [group.columns[0] for group in run], []
         for group, base, column in zip(run, bases, columns, strict=True):
-            self._check_size(group.term, group.monomial, 1)
+            _check_size(group.term, self.decades[base])
             at = self.centres[base].at if constant else 0.0
             feature = ~self.features.dense_feature(self.features.add(Shift(base, at)))
             features.append(feature)
@@ -141,15 +141,20 @@ class _CentredColumns:
                 error = self.relative_errors[feature] = self._stored_error(group.monomial)
                 if at:
                     self.centring_errors.add([feature], [feature], [error * abs(at)])
-            for others, _, signs, scale in constant if at else ():
-                margin = Margin(others, [column] * len(others), signs, scale)
-                self.uncentring.add_multiple(margin, -at)
+            if at:
+                self._add_constant(constant, column, -at)
         self.coding.add(features, columns, [1.0] * len(run))
         self.uncentring.add(columns, columns, [1.0] * len(run))
 
+    def _add_constant(self, constant: Sequence[Margin], column: int, value: float) -> None:
+        """Add a value to this column of ``uncentring``, through the columns that sum to 1."""
+        for earlier, _, signs, scale in constant:
+            margin = Margin(earlier, [column] * len(earlier), signs, scale)
+            self.uncentring.add_multiple(margin, value)
+
     def _add(self, group: ColumnGroup, earlier: EarlierColumns) -> None:
         monomial, columns = group.monomial, group.columns
-        self._check_size(group.term, monomial, group.scale)
+        _check_size(group.term, self._decades_of(group))
         diagonal = Margin(columns, columns, [1.0] * len(columns), group.scale)
         self.uncentring.add_multiple(diagonal, 1)
         if any(self.centres[base].at for base, _ in monomial):
@@ -167,18 +172,18 @@ class _CentredColumns:
 
     def finish(self, n_columns: int) -> tuple[FeatureMap, Layout]:
         """Append the responses. They are centred only if the columns span a constant."""
-        features, constant = self.features, None
+        features, ones, constant = self.features, self.earlier.constant(), None
+        for margin in ones:
+            constant = np.zeros(n_columns)
+            constant[list(margin.earlier)] = margin.signs
         responses = range(len(self.bases) - features.n_responses, len(self.bases))
         offsets, spreads = np.zeros((2, len(responses)))
         for number, response in enumerate(responses):
-            self._check_size(self.bases[response].node.text, ((response, 1),), 1)
+            _check_size(self.bases[response].node.text, self.decades[response])
             at, spread = self.centres[response]
             spreads[number] = spread if spread > abs(at) * EPS else 0.0
-            for margin in self.earlier.constant():
-                constant, offsets[number] = np.zeros(n_columns), at
-                constant[margin.earlier] = margin.signs
-                own = [n_columns + number] * len(margin.own)
-                self.uncentring.add_multiple(margin._replace(own=own), at)
+            offsets[number] = at if ones else 0.0
+            self._add_constant(ones, n_columns + number, at)
             step = features.add(Shift(response, float(offsets[number])))
             self.coding.add([~features.dense_feature(step)], [n_columns + number], [1.0])
 
@@ -263,16 +268,19 @@ class _CentredColumns:
             error = self._stored_error(monomial) * exponent * abs(self.centres[base].at)
             self.centring_errors.add(features, [shifted] * len(features), [error] * len(features))
 
-    def _check_size(self, name: str, monomial: Monomial, scale: Exact) -> None:
-        decades = sum([exponent * self.decades[base] for base, exponent in monomial], 0.0)
-        if scale != 1:
-            scaled = decades + (log10(abs(scale.numerator)) - log10(scale.denominator))
-            decades = max(decades, scaled, key=abs)
-        if abs(decades) > _MOST_DECADES:
-            raise DataError(
-                f"{name} has values of about 1e{decades:.0f}, whose squares float64 cannot "
-                "hold. Change its units, to bring them nearer to 1."
-            )
+    def _decades_of(self, group: ColumnGroup) -> float:
+        """The log10 of its values' size, with or without its scale: whichever is further from 0."""
+        decades = sum([exponent * self.decades[base] for base, exponent in group.monomial], 0.0)
+        scale = log10(abs(group.scale.numerator)) - log10(group.scale.denominator)
+        return max(decades, decades + scale, key=abs)
+
+
+def _check_size(name: str, decades: float) -> None:
+    if abs(decades) > _MOST_DECADES:
+        raise DataError(
+            f"{name} has values of about 1e{decades:.0f}, whose squares float64 cannot "
+            "hold. Change its units, to bring them nearer to 1."
+        )
 
 
 def _double_double(value: Exact | float) -> tuple[float, float]:

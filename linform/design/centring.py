@@ -61,14 +61,13 @@ def _sample(bases: Sequence[Base], frame: ModelFrame, rows: Indices | None) -> F
     count = len(frame.table if rows is None else rows)
     spaced = slice(0, count, ceil(count / _SAMPLE_ROWS))
     chosen = spaced if rows is None else rows[spaced]
-    sample = np.empty((len(bases), len(range(count)[spaced])))
-    node, values = None, sample
+    samples, node = [], None
     with np.errstate(all="ignore"):
-        for row, base in enumerate(bases):
+        for base in bases:
             if base.node is not node:
                 node, values = base.node, frame.numbers(base.node)[chosen]
-            sample[row] = values if values.ndim == 1 else values[:, base.column]
-    return sample
+            samples.append(values if values.ndim == 1 else values[:, base.column])
+    return np.array(samples, np.float64)
 
 
 def _centre(low: float, middle: float, high: float, degree: int) -> Centre:

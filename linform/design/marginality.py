@@ -62,14 +62,18 @@ class Margin(NamedTuple):
 
 
 def column_groups(
-    terms: Sequence[Term], contrasts: Mapping[str, Contrast], numeric: Mapping[str, list[Scaled]]
+    terms: Sequence[Term],
+    contrasts: Mapping[str, Contrast],
+    numeric: Mapping[str, Sequence[Scaled]],
 ) -> Iterator[ColumnGroup]:
     """In the order of the design. ``numeric`` holds each numeric variable's columns."""
     for term in terms:
         for subterm in term.subterms:
             if len(subterm.codes) == 1 and subterm.codes[0] in numeric:
-                for column, value in enumerate(numeric[subterm.codes[0]], subterm.start):
-                    yield ColumnGroup((), [column], value.scale, value.monomial, term.name)
+                for column, (scale, monomial) in enumerate(
+                    numeric[subterm.codes[0]], subterm.start
+                ):
+                    yield ColumnGroup((), (column,), scale, monomial, term.name)
             elif prod(subterm.widths):
                 yield from _interaction_groups(subterm, term.name, contrasts, numeric)
 
@@ -78,7 +82,7 @@ def _interaction_groups(
     subterm: Subterm,
     name: str,
     contrasts: Mapping[str, Contrast],
-    numeric: Mapping[str, list[Scaled]],
+    numeric: Mapping[str, Sequence[Scaled]],
 ) -> Iterator[ColumnGroup]:
     """One group for each way to choose a column from every numeric variable."""
     codes, full, widths, start = subterm
@@ -99,14 +103,13 @@ def _interaction_groups(
 
 
 class EarlierColumns:
-    """The groups so far, filed by the bases that they use and then by their monomial."""
+    """The groups so far, filed by the bases that they use."""
 
     def __init__(self) -> None:
-        self._groups: dict[tuple[int, ...], dict[Monomial, list[ColumnGroup]]] = {}
+        self._groups: dict[tuple[int, ...], list[ColumnGroup]] = {}
 
     def add(self, group: ColumnGroup) -> None:
-        by_monomial = self._groups.setdefault(_bases(group.monomial), {})
-        by_monomial.setdefault(group.monomial, []).append(group)
+        self._groups.setdefault(_bases(group.monomial), []).append(group)
 
     def is_new_base(self, group: ColumnGroup) -> bool:
         """Whether the group is one base as it is, and no earlier one is a power of that base."""
@@ -122,20 +125,23 @@ class EarlierColumns:
             subsets = [s for size in range(len(bases) + 1) for s in combinations(bases, size)]
         else:
             subsets = [subset for subset in self._groups if set(subset) <= set(bases)]
+        by_monomial: dict[Monomial, list[ColumnGroup]] = {}
+        for subset in subsets:
+            for other in self._groups.get(subset, ()):
+                by_monomial.setdefault(other.monomial, []).append(other)
         return {
             monomial: margin
-            for subset in subsets
-            for monomial, earlier in self._groups.get(subset, {}).items()
+            for monomial, earlier in by_monomial.items()
             if monomial != group.monomial and (margin := _margin(group, earlier))
         }
 
     def constant(self) -> list[Margin]:
         """The columns that add up to 1 in every row, if the formula guarantees some."""
-        return _margin(ColumnGroup((), [0], 1, ()), self._groups.get((), {}).get((), []))
+        return _margin(ColumnGroup((), [0], 1, ()), self._groups.get((), []))
 
 
 def _bases(monomial: Monomial) -> tuple[int, ...]:
-    return tuple([base for base, _ in monomial])
+    return tuple(dict(monomial))
 
 
 def _margin(group: ColumnGroup, earlier: Sequence[ColumnGroup]) -> list[Margin]:

@@ -16,11 +16,13 @@ from typing import NamedTuple, TypeAlias
 from linform import limits
 from linform.design.terms import Variable
 from linform.expressions.functions import exponents
-from linform.expressions.nodes import Constant, Node, Pure
+from linform.expressions.nodes import Constant, Node, Pure, constant_value
 
 #: Pairs of a base's number and its exponent, in order of the bases.
 Monomial: TypeAlias = tuple[tuple[int, int], ...]
 Exact: TypeAlias = Fraction | int
+#: A constant, and the monomial that it multiplies.
+Scaled: TypeAlias = tuple[Exact, Monomial]
 
 
 class Base(NamedTuple):
@@ -29,13 +31,6 @@ class Base(NamedTuple):
     node: Node
     column: int
     float32: bool = False
-
-
-class Scaled(NamedTuple):
-    """``scale * monomial``."""
-
-    scale: Exact
-    monomial: Monomial
 
 
 def product_of(factors: Iterable[tuple[Monomial, int]]) -> Monomial:
@@ -51,10 +46,10 @@ def scaled_product(factors: Iterable[tuple[Scaled, int]]) -> Scaled:
     """As `product_of`, with the scales."""
     scale: Exact = 1
     monomials = []
-    for factor, power in factors:
-        scale *= factor.scale**power
-        monomials.append((factor.monomial, power))
-    return Scaled(scale, product_of(monomials))
+    for (constant, monomial), power in factors:
+        scale *= constant**power
+        monomials.append((monomial, power))
+    return scale, product_of(monomials)
 
 
 class Monomials:
@@ -81,38 +76,38 @@ class Monomials:
         self.degrees = [1] * len(self.bases)
         for _, monomial in chain.from_iterable(self.columns.values()):
             for base, exponent in monomial:
-                self.degrees[base] = max(self.degrees[base], exponent)
+                if exponent > self.degrees[base]:
+                    self.degrees[base] = exponent
 
-    def _columns(self, variable: Variable, expand: bool) -> list[Scaled]:
-        node = variable.node
+    def _columns(self, variable: Variable, expand: bool) -> Sequence[Scaled]:
+        node, float32 = variable.node, variable.float32
+        if expand and isinstance(node, Pure) and node.name == "raw_poly":
+            bases = [self._expanded(arg) for arg in node.args]
+            powers = exponents(len(bases), int(constant_value(node.options["degree"])))
+            return [scaled_product(zip(bases, each, strict=True)) for each in powers]
+        if variable.width != 1:
+            return [self._base(node, column, float32) for column in range(variable.width)]
         if expand and isinstance(node, Pure):
-            if node.name == "raw_poly":
-                degree = _number(node.options["degree"])
-                assert degree is not None
-                bases = [self._expanded(arg) for arg in node.args]
-                powers = exponents(len(bases), int(degree))
-                return [scaled_product(zip(bases, each, strict=True)) for each in powers]
-            if variable.width == 1:
-                return [self._expanded(node)]
-        return [self._base(node, column, variable.float32) for column in range(variable.width)]
+            return (self._expanded(node),)
+        return (self._base(node, 0, float32),)
 
     def _base(self, node: Node, column: int = 0, float32: bool = False) -> Scaled:
         number = self._numbers.setdefault((node.text, column), len(self.bases))
         if number == len(self.bases):
             self.bases.append(Base(node, column, float32))
-        return Scaled(1, ((number, 1),))
+        return 1, ((number, 1),)
 
     def _expanded(self, node: Node) -> Scaled:
         """Multiply out products, whole powers and constant factors. All else is a base."""
         if constant := _number(node):
-            return Scaled(constant, ())
+            return constant, ()
         name, args = (node.name, node.args) if isinstance(node, Pure) else ("", ())
         last = _number(args[-1]) if args else None
         if name == "multiply":
             return scaled_product((self._expanded(arg), 1) for arg in args)
         if name == "negative" or (name == "divide" and last):
-            scale = 1 / last if last else -1
-            return scaled_product([(self._expanded(args[0]), 1), (Scaled(scale, ()), 1)])
+            scale, monomial = self._expanded(args[0])
+            return scale / last if last else -scale, monomial
         if name == "square":
             return scaled_product([(self._expanded(args[0]), 2)])
         if name in ("power", "float_power") and last and last in range(1, limits.DEGREE + 1):

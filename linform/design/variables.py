@@ -29,7 +29,7 @@ from linform.design.model_frame import ModelFrame
 from linform.design.terms import Variable
 from linform.errors import MANY_LEVELS, DataError, FormulaError, LinformWarning, listing
 from linform.expressions.nodes import Column, columns_of
-from linform.expressions.values import Deferred
+from linform.expressions.values import Deferred, is_column
 from linform.formula.compiler import Expression
 
 _FLOAT32 = np.dtype(np.float32)
@@ -93,7 +93,7 @@ def _joint_order(first: Sequence[Any], second: Sequence[Any], code: str) -> Sequ
 def summarise(factor: Expression, frame: ModelFrame) -> ValueSummary:
     """The frame must have a complete row."""
     value = frame.scope.value(factor.node, exact=factor.forced)
-    if not isinstance(value, Deferred | np.ndarray | pd.Series):
+    if not is_column(value):
         raise FormulaError(
             f"{factor.code} is a single value, not one for each row. A term must use a column."
         )

@@ -86,8 +86,13 @@ def walk(node: Node) -> Iterator[Node]:
 
 def columns_of(*nodes: Node) -> list[str]:
     """The columns that the nodes read, in order of appearance."""
-    found = (part.name for node in nodes for part in walk(node) if isinstance(part, Column))
-    return list(dict.fromkeys(found))
+    names = []
+    for node in nodes:
+        if isinstance(node, Column):
+            names.append(node.name)
+        elif isinstance(node, Call):
+            names += columns_of(*node.children)
+    return list(dict.fromkeys(names))
 
 
 def varies(node: Node, frozen: Mapping[str, Any] = {}) -> bool:

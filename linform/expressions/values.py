@@ -34,6 +34,9 @@ class Deferred:
             raise failure(self.text, error) from None
 
 
+_COLUMNS = (Deferred, np.ndarray, pd.Series)
+
+
 def computed(value: Any) -> Any:
     """The whole column, or the value as it is."""
     return value[:] if isinstance(value, Deferred) else value
@@ -78,7 +81,7 @@ def widened(column: pd.Series) -> pd.Series:
 
 
 def is_column(value: Any) -> bool:
-    return isinstance(value, Deferred | np.ndarray | pd.Series)
+    return isinstance(value, _COLUMNS)
 
 
 def as_series(args: Iterable[Any]) -> list[Any]:
