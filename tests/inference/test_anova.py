@@ -95,6 +95,31 @@ def test_an_empty_cell():
         assert_allclose([line.sum_sq, line.df], [difference**2 / (1 / means["size"]).sum(), 1])
 
 
+@pytest.mark.parametrize("typ", [2, 3])
+@pytest.mark.parametrize(
+    ("start", "terms"),
+    [
+        ("1", ["a:x", "b:x"]),
+        ("0", ["a", "b"]),
+        ("z", ["a:b", "a:c"]),
+        ("0", ["a:b:x", "a:c:x", "b:c:x"]),
+    ],
+)
+def test_a_shared_margin_belongs_to_neither_term(start, terms, typ):
+    frame = FRAME.assign(c=FRAME.firm % 2 == 0)
+
+    def formula(terms):
+        return "y ~ " + " + ".join([start, *terms])
+
+    full = both(formula(terms), frame)[1]
+    tables = [lf.anova_lm(fit(formula(each), frame), typ=typ) for each in (terms, terms[::-1])]
+    assert_same(tables[0], tables[1].loc[tables[0].index])
+    if typ == 2:
+        for term in terms:
+            without = both(formula([each for each in terms if each != term]), frame)[1]
+            assert_allclose(tables[0].loc[term, ["F", "PR(>F)", "df"]], full.compare_f_test(without))
+
+
 def test_a_factor_nested_in_another():
     frame = FRAME.assign(region=FRAME.firm // 6)
     with pytest.warns(lf.RankDeficiencyWarning):

@@ -1,6 +1,7 @@
 """Analysis of variance: the terms of one fit, or the steps between nested fits."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import pandas as pd
 from linform.arrays import Floats, Mask
 from linform.design.design import Design
 from linform.design.labels import term_labels
-from linform.design.terms import Term
+from linform.design.terms import Codes, Term
 from linform.errors import LinformError, check_choice, warn
 from linform.inference.covariance.choice import CovarianceChoice
 from linform.inference.covariance.covariance import Covariance, covariance_along
@@ -66,11 +67,10 @@ def anova_table(
         covariance = CovarianceChoice.of(robust, None, True).covariance_of(estimate)
         for note in covariance.notes:
             warn(note)
-    if kind == 2:
-        lines = list(_marginal(estimate, covariance, hierarchical=True))
-    else:
-        lines = list(_marginal(*_sum_coded(estimate, covariance), hierarchical=False))
-    return _table(estimate, lines, means=False)
+    recoded = _recoded(estimate, covariance, sum_to_zero=kind == 3)
+    tests = {test.name: test for test in _marginal(*recoded, hierarchical=kind == 2)}
+    names = [term.name for term in estimate.design.terms]
+    return _table(estimate, [tests[name] for name in names if name in tests], means=False)
 
 
 def _table(estimate: Estimate, lines: list[_TermTest], means: bool) -> pd.DataFrame:
@@ -139,18 +139,39 @@ def _marginal(
         yield _TermTest(term.name, float(values @ values), len(values), f, df_denom)
 
 
-def _sum_coded(estimate: Estimate, covariance: Covariance) -> tuple[Estimate, Covariance]:
-    """The same fit under sum-to-zero contrasts."""
-    if not any(variable.levels for variable in estimate.design.variables.values()):
+def _recoded(
+    estimate: Estimate, covariance: Covariance, sum_to_zero: bool
+) -> tuple[Estimate, Covariance]:
+    """The same fit, with the `_shared_margins` as terms, and perhaps with sum-to-zero contrasts."""
+    design = estimate.design
+    margins = _shared_margins(design)
+    if sum_to_zero and any(variable.contrast for variable in design.variables.values()):
+        design = design.sum_coded()
+    elif not margins:
         return estimate, covariance
-    rows = estimate.rows.sum_coded()
+    rows = estimate.rows.under(replace(design, term_codes=(*design.term_codes, *margins)))
     recoded, covariance = regress(rows, QR(), CovarianceChoice.behind(covariance))
     if recoded.rank != estimate.rank:
         raise LinformError(
-            "Type 3 needs sum-to-zero contrasts, but they would change this model: one of its "
-            "contrasts does not tell all levels apart. Use typ=2, or a full set of contrasts."
+            "This table needs the factors coded anew, but that would change the model: one of its "
+            "contrasts does not tell all levels apart. Use typ=1, or a full set of contrasts."
         )
     return recoded, covariance
+
+
+def _shared_margins(design: Design) -> list[Codes]:
+    """The margins that two terms share and the formula lacks, such as x in ``a:x + b:x``.
+
+    patsy gives such a margin's columns to the term that comes first. It belongs to neither's test.
+    """
+    factors = {code for code, variable in design.variables.items() if variable.contrast}
+    listed = set(map(frozenset, design.term_codes))
+    crossed = [term for term in listed if term & factors]
+    margins: set[frozenset[str]] = set()
+    for term in crossed:
+        alike = [other for other in (*crossed, *margins) if other - factors == term - factors]
+        margins |= {term & other for other in alike} - listed
+    return sorted(tuple(sorted(margin)) for margin in margins)
 
 
 def _removal(
