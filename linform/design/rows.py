@@ -313,9 +313,6 @@ class Rows:
         """The same rows, with the user's columns as the centred ones."""
         return self.under(replace(self.design, centres=None))
 
-    def sum_coded(self) -> "Rows":
-        return self.under(self.design.sum_coded())
-
     def recentred(self) -> "Rows":
         """The same rows and columns, about centres that are chosen from these rows."""
         centres = self.source.first(self._on_tables(partial(_centres, self.design)))

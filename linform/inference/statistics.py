@@ -5,7 +5,7 @@ from math import inf, log, nan, pi
 import numpy as np
 
 from linform.arrays import Floats
-from linform.inference.covariance.covariance import Covariance, f_p_value
+from linform.inference.covariance.covariance import Covariance, f_p_value, is_undefined
 from linform.inference.estimate import Estimate, SumsOfSquares
 from linform.inference.hypotheses.wald import mean_square, wald_f
 
@@ -89,7 +89,8 @@ def _overall_f(estimate: Estimate, covariance: Covariance) -> float:
     effects = _tested(estimate, estimate.effects)
     if covariance.meat is None:
         return float(np.square(effects / estimate.scale**0.5).mean())
-    if covariance.principal is None and covariance.undefined is None:
+    is_known = not is_undefined(covariance, estimate.least_squares.root).any()
+    if is_known and covariance.principal is None:
         return mean_square(effects, _tested(estimate, _tested(estimate, covariance.meat).T))
     return wald_f(estimate, covariance, effects, _tested(estimate, np.eye(len(estimate.coef))))
 

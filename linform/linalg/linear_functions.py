@@ -194,7 +194,6 @@ def _orthonormalising(directions: Floats) -> Floats:
     return upper_inverse(r).T
 
 
-def column_directions(least_squares: LeastSquares, chosen: Mask) -> Floats:
-    """(m, p): Qᵀx, scaled to unit length, for each chosen centred column x that was kept."""
-    directions = least_squares.centred_r.T[chosen & least_squares.kept]
-    return directions / row_norms(directions)[:, None]
+def column_effects(least_squares: LeastSquares) -> Floats:
+    """(p, p): Qᵀx for each column x, with its numeric variables measured from their centres."""
+    return least_squares.centred_r.T

@@ -289,6 +289,13 @@ def _covariances(agreement: Agreement) -> Iterator[_Cause]:
             "gives NaN to what depends on such a row, and computes the rest as if it were absent. "
             "In statsmodels, rounding decides the result.",
         )
+    elif covariance.cancelled is not None:
+        yield _Cause(
+            "clusters with their own dummies",
+            _INFERENCE,
+            "the residuals cancel in a level that lies within one cluster, which hides its noise. "
+            "linform gives NaN to what rests on such a level, and statsmodels too small an error.",
+        )
     elif covariance.meat is not None and np.isnan(agreement.statistics.ours[_F_PLACE]):
         yield _Cause(
             "singular covariance",

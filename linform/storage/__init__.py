@@ -13,7 +13,8 @@ The record ``fit`` of version 2 has these parts. `migrations` brings version 1 t
   ``directions``. It is null for a design too wide to factor, which has a ``null_vector`` if its
   columns are dependent.
 - ``covariance``: its ``kind``, ``df`` and ``meat``. With D the directions, the coefficients'
-  covariance is D · meat · Dᵀ. A null meat is the residual variance times the identity.
+  covariance is D · meat · Dᵀ. A null meat is the residual variance times the identity. Where a row
+  of D is not orthogonal to ``undefined`` or ``cancelled``, the variance is unknown.
 - ``satterthwaite``: under CR2, ``coefficient_df``, and either the matrices Ω and K or the overall F
   test.
 - ``two_stages``: after ``lf.iv``, ``first_stage_f``, the two ``specification_tests``, and

@@ -226,6 +226,7 @@ def _write_covariance(covariance: Covariance) -> dict[str, Any]:
         "df": write_float(covariance.df),
         "use_t": bool(covariance.use_t),
         "undefined": write_floats(covariance.undefined),
+        "cancelled": write_floats(covariance.cancelled),
         "principal": principal and [write_floats(matrix) for matrix in principal],
         "notes": _write_notes(covariance.notes),
     }
@@ -243,6 +244,7 @@ def _read_covariance(record: Any, p: int) -> Covariance:
         df=float(record["df"]),
         use_t=bool(record["use_t"]),
         undefined=read_optional_floats(record["undefined"], None, p),
+        cancelled=read_optional_floats(record["cancelled"], 1, p),
         notes=_read_notes(record["notes"]),
         principal=principal,
     )

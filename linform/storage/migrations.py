@@ -57,7 +57,7 @@ def _from_version_1(record: Any) -> Any:
         excess_ssr=statistics["excess"],
         log_weight_sum=statistics["log_weights"],
     )
-    record["satterthwaite"] = None
+    record["satterthwaite"] = record["covariance"]["cancelled"] = None
     old = record.pop("factorization")
     return record | {"least_squares": old and _least_squares_from_version_1(old)}
 

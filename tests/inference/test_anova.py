@@ -117,7 +117,9 @@ def test_a_shared_margin_belongs_to_neither_term(start, terms, typ):
     if typ == 2:
         for term in terms:
             without = both(formula([each for each in terms if each != term]), frame)[1]
-            assert_allclose(tables[0].loc[term, ["F", "PR(>F)", "df"]], full.compare_f_test(without))
+            assert_allclose(
+                tables[0].loc[term, ["F", "PR(>F)", "df"]], full.compare_f_test(without)
+            )
 
 
 def test_a_factor_nested_in_another():

@@ -62,6 +62,7 @@ def assert_agrees(fit, null, refit, **options):
 @either_weights
 @pytest.mark.parametrize("kind", ["cluster", "CR2"])
 @pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ x + a * z + C(firm)"])
+@pytest.mark.filterwarnings("ignore:.*lies within one cluster")
 def test_all_signs_of_ten_clusters(formula, kind, weighted):
     fit = fitted(formula, FRAME, weighted, cov_type=kind, cluster="firm")
     assert_agrees(
@@ -170,9 +171,9 @@ def test_refusals(options, arguments, message):
 
 
 def test_no_bootstrap_without_a_standard_error_or_rows(tmp_path):
-    with pytest.warns(lf.LinformWarning, match="are zero"):
+    with pytest.warns(lf.LinformWarning, match="are NaN"):
         fit = fitted("y ~ b", FRAME, cluster="b")
-    with pytest.raises(lf.LinformError, match="is zero"):
+    with pytest.raises(lf.LinformError, match="is NaN"):
         fit.wild_bootstrap("b[T.q]")
     with pytest.raises(lf.LinformError, match="is zero"):
         fitted("I(2 * x) ~ x", FRAME, cluster="firm").wild_bootstrap("x = 2")

@@ -20,6 +20,9 @@ from support.cr2 import ExplicitCR2
 from support.partitions import as_parquet, cut
 from support.survey import survey
 
+# The tests with a dummy for each cluster are about the other coefficients.
+pytestmark = pytest.mark.filterwarnings("ignore:.*lies within one cluster")
+
 FRAME = survey()
 GRUNFELD = sm.datasets.grunfeld.load_pandas().data
 either_weights = pytest.mark.parametrize("weighted", [False, True])
@@ -120,9 +123,10 @@ def test_grunfelds_capital_loses_its_stars():
 )
 def test_matches_the_matrices(formula, cluster, weighted):
     frame = FRAME.assign(pair=np.arange(150) // 2)
-    assert_agrees(
-        cr2(formula, frame, weighted, cluster), explicit(formula, frame, weighted, cluster)
-    )
+    fit = cr2(formula, frame, weighted, cluster)
+    names = ["x"] if "firm" in formula else None
+    assert_agrees(fit, explicit(formula, frame, weighted, cluster), names)
+    assert fit.bse.filter(like="firm").isna().all()
 
 
 @either_weights

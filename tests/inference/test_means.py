@@ -309,7 +309,8 @@ def test_delta_refusals(trial, function, message):
 
 @pytest.mark.parametrize("cov_type", ["cluster", "CR2"])
 def test_levels_that_are_clusters_get_no_standard_errors(trial, cov_type, tmp_path):
-    fit = lf.ols("y ~ diet + x + C(dose)", trial).fit(cov_type=cov_type, cluster="dose")
+    with pytest.warns(lf.LinformWarning, match="within one cluster"):
+        fit = lf.ols("y ~ diet + x + C(dose)", trial).fit(cov_type=cov_type, cluster="dose")
     fit.save(tmp_path / "fit.json")
     for each in (fit, lf.load(tmp_path / "fit.json")):
         with pytest.warns(lf.LinformWarning, match="within one cluster"):

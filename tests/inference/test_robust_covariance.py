@@ -268,12 +268,43 @@ def test_a_negative_two_way_variance_is_explained():
 
 
 def test_clusters_with_nothing_but_their_own_dummies():
-    with pytest.warns(lf.LinformWarning, match=r"are zero.*Keep the clusters.*`\| b`") as caught:
+    with pytest.warns(lf.LinformWarning, match=r"are NaN.*Keep the clusters.*`\| b`") as caught:
         fit = clustered("b", formula="y ~ b")
     assert "HC" not in str(caught[0].message)
-    with pytest.raises(lf.LinformError, match="own dummies"):
-        fit.f_test("b[T.q], b[T.r]")
-    assert np.isnan([fit.fvalue, lf.anova_lm(fit, typ=2).F["b"]]).all()
+    tests = fit.f_test("b[T.q], b[T.r]").fvalue, fit.fvalue, lf.anova_lm(fit, typ=2).F["b"]
+    assert np.isnan([*fit.bse, *tests]).all()
+
+
+@pytest.mark.parametrize("kind", ["cluster", "two-way"])
+@pytest.mark.parametrize("dummies", ["C(firm)", "C(firm, Sum)", "0 + C(firm)", "C(firm) * z"])
+def test_the_clusters_own_dummies_get_no_stars(dummies, kind, tmp_path):
+    formula = f"y ~ {dummies} + x"
+    theirs = smf.wls(formula, FRAME, weights=FRAME.w).fit(**options(kind, FRAME))
+    with pytest.warns(lf.LinformWarning, match="within one cluster"):
+        fit = lf.wls(formula, FRAME, weights="w").fit(**options(kind, FRAME))
+    fit.save(tmp_path / "fit.json")
+    for each in fit, lf.load(tmp_path / "fit.json"):
+        assert list(each.pvalues.dropna().index) == ["x"]
+        assert_allclose(each.bse["x"], theirs.cov_params().x.x ** 0.5)
+        assert np.isnan(each.t_test(fit.params.index[2]).pvalue)
+    assert "own dummies" in str(fit.compare_statsmodels())
+
+
+@pytest.mark.parametrize("contrast", ["Treatment", "Sum", "Helmert"])
+@pytest.mark.parametrize("name", ["alone", "single"])
+def test_a_level_in_one_cluster_gets_no_test_whatever_its_name(name, contrast):
+    frame = FRAME.assign(g=FRAME.b.mask(FRAME.firm == 3, name))
+    with pytest.warns(lf.LinformWarning, match="within one cluster"):
+        fit = clustered("firm", frame, f"y ~ x + C(g, {contrast})")
+    with pytest.warns(lf.LinformWarning, match="in 4 rows"):
+        pairs = fit.pairwise("g")
+    assert (pairs.p_value.isna() == pairs.index.str.contains(name)).all()
+
+
+def test_a_level_without_noise_is_no_cluster_with_a_dummy():
+    frame = FRAME.assign(offered=FRAME.firm % 2, y=FRAME.y * (FRAME.firm % 2))
+    theirs = smf.ols("y ~ C(offered)", frame).fit(**options("cluster", frame))
+    assert_allclose(clustered("firm", frame, "y ~ C(offered)").bse.iloc[1], theirs.bse.iloc[1])
 
 
 @pytest.mark.parametrize(("kind", "power"), [("HC0", 0), ("HC3", 2)])

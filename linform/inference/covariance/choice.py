@@ -15,6 +15,7 @@ from linform.inference.covariance.instrument_tests import (
     first_stage_f,
     strength_notes,
 )
+from linform.inference.covariance.own_dummies import cancelled_direction
 from linform.inference.covariance.sandwich import SANDWICHES, Sandwich, meats
 from linform.inference.covariance.satterthwaite import Satterthwaite
 from linform.inference.estimate import Estimate
@@ -72,6 +73,7 @@ class CovarianceChoice:
             df=df if meat.df is None else meat.df,
             use_t=self.use_t,
             undefined=meat.undefined,
+            cancelled=cancelled_direction(estimate, meat.squared_totals),
             principal=principal,
             settings=settings,
         )

@@ -13,8 +13,8 @@ from linform.design.rows import Rows
 from linform.errors import DataError, LinformError
 from linform.expressions.syntax import quote
 from linform.inference.covariance.covariance import (
-    NO_ERROR,
     Covariance,
+    is_undefined,
     listed_coefficients,
     standard_errors,
 )
@@ -57,7 +57,8 @@ class Clustered(Sandwich):
         factors = self._factors(estimate, rows, columns, counts)
         meat: Any = sum(squares * by for (squares, _), by in zip(sums, factors, strict=True))
         df = min(counts) - 1 if self.corrects_df else None
-        return Meat(meat, description, df)
+        own = tuple(squares for squares, _ in sums[: len(columns)])
+        return Meat(meat, description, df, squared_totals=own)
 
     def level_meat(self, estimate: Estimate, scores: LevelScores) -> LevelMeat:
         rows, columns = self.on_rows(estimate.rows)
@@ -75,20 +76,21 @@ class Clustered(Sandwich):
         return [sign * self.correction(estimate.nobs, df_resid, count) for sign, count in pairs]
 
     def notes(self, estimate: Estimate, covariance: Covariance) -> Iterator[str]:
-        errors = standard_errors(estimate, covariance)
-        classical = estimate.least_squares.unit_errors * estimate.scale**0.5
-        if names := listed_coefficients(estimate, np.isnan(errors)):
+        is_cancelled = is_undefined(covariance, estimate.least_squares.root)
+        if names := listed_coefficients(estimate, is_cancelled):
+            yield (
+                f"The clustered standard errors of {names} are NaN: each rests on a level that "
+                "lies within one cluster, where the residuals cancel and hide that cluster's "
+                "noise. The other coefficients are not affected. Keep the clusters. If they have "
+                "their own dummies, remove those from the formula and end it with "
+                f"`| {self._unit()}`."
+            )
+        is_negative = np.isnan(standard_errors(estimate, covariance)) & ~is_cancelled
+        if names := listed_coefficients(estimate, is_negative):
             yield (
                 "Two-way clustering gives a negative variance, and so a NaN standard error, for "
-                f"{names}. That happens with few clusters, or with a dummy for each. Cluster one "
-                "way, on the coarser grouping."
-            )
-        if names := listed_coefficients(estimate, errors < NO_ERROR * classical):
-            yield (
-                f"The clustered standard errors of {names} are zero, so their tests mean nothing: "
-                "the residuals cancel within each cluster that bears on them, as when it has its "
-                "own dummy. Keep the clusters, and absorb those dummies: remove them from the "
-                f"formula, and end it with `| {self._unit()}`."
+                f"{names}. That happens with few clusters. Cluster one way, on the coarser "
+                "grouping."
             )
 
     def aligned(self, rows: Rows) -> tuple[Rows, Self]:

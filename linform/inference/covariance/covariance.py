@@ -51,6 +51,9 @@ class Covariance:
         The degrees of freedom of the fit as a whole. A test asks `df_along` or `f_test`.
     undefined
         k by p: directions of unit length whose variance is unknown.
+    cancelled
+        1 by p: a direction in which each cluster's scores cancel (see `own_dummies`). What leans on
+        it gets no test. A fitted mean keeps its interval, which takes the cluster's level as known.
     principal
         Orthogonal axes and the meat on them, where ``meat`` loses digits in its small directions.
     settings
@@ -70,6 +73,7 @@ class Covariance:
     df: float
     use_t: bool
     undefined: Floats | None = None
+    cancelled: Floats | None = None
     notes: tuple[LinformWarning, ...] = ()
     principal: tuple[Floats, Floats] | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -150,9 +154,10 @@ def covariance_along(estimate: Estimate, covariance: Covariance, directions: Flo
 
 def is_undefined(covariance: Covariance, directions: Floats) -> Mask:
     """Which directions lean on one whose variance is unknown."""
-    if covariance.undefined is None:
+    unknown = [each for each in (covariance.undefined, covariance.cancelled) if each is not None]
+    if not unknown:
         return np.zeros(len(directions), bool)
-    return row_norms(directions @ covariance.undefined.T) > NEGLIGIBLE * row_norms(directions)
+    return row_norms(directions @ np.vstack(unknown).T) > NEGLIGIBLE * row_norms(directions)
 
 
 def listed_coefficients(estimate: Estimate, chosen: Mask) -> str:

@@ -16,6 +16,7 @@ from linform.inference.covariance.cluster import Clustered, describe_clusters
 from linform.inference.covariance.hat_blocks import HatBlocks
 from linform.inference.covariance.sandwich import Meat, Sandwich, Scores, register
 from linform.inference.covariance.satterthwaite import ScoreCovarianceSum
+from linform.inference.covariance.totals import squared_totals
 from linform.inference.estimate import Estimate
 
 # The most numbers in a stack of the clusters' matrices, and the most work in decomposing them.
@@ -58,7 +59,9 @@ class BellMcCaffrey(Clustered):
         for batch in blocks.adjusted():
             meat += batch.scores.T @ batch.scores
             covariances.add(batch.own, batch.shared)
-        return Meat(meat, description, count - 1, score_covariances=covariances.result())
+        # Under unequal weights, the adjustment hides that a cluster's own dummy cancels.
+        squares = squared_totals(rows, [grouping], scores)[0][0] if blocks.weights else meat
+        return Meat(meat, description, count - 1, None, covariances.result(), (squares,))
 
     def statsmodels_options(self, rows: Rows) -> dict[str, Any]:
         raise LinformError(

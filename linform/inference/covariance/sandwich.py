@@ -110,6 +110,8 @@ class Meat:
         (m, p): directions of unit length whose variance is unknown.
     score_covariances
         Where each test has degrees of freedom of its own, what they follow from.
+    squared_totals
+        Under clusters, each grouping's own sum of squared total scores (p, p).
     """
 
     matrix: Floats
@@ -117,6 +119,7 @@ class Meat:
     df: int | None = None
     undefined: Floats | None = None
     score_covariances: ScoreCovariances | None = None
+    squared_totals: tuple[Floats, ...] = ()
 
 
 class Sandwich(ABC):

@@ -91,7 +91,7 @@ class Grouping(NamedTuple):
 
     def _among(self, known: Labels, part: Part) -> Indices:
         codes, labels = self.groups(part)
-        return np.append(known.find(labels), -1).take(codes)
+        return np.append(known.find(labels), [-1]).take(codes)
 
 
 def _with_labels(rows: Rows, role: str, values: Any) -> tuple[Rows, str | Values]:

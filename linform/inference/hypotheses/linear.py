@@ -211,8 +211,7 @@ def f_test(estimate: Estimate, covariance: Covariance, constraints: Any) -> FTes
         raise LinformError(
             f"These constraints cannot be tested together: their covariance, "
             f"{covariance.description}, is not positive definite. G clusters can test at most "
-            "G - 1 constraints, and none on the clusters' own dummies. Test fewer, or use "
-            "another cov_type."
+            "G - 1 constraints. Test fewer, or use another cov_type."
         )
     f, df = covariance.f_test(f, directions)
     if np.isnan(f) and not unknown:

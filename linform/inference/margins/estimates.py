@@ -18,22 +18,18 @@ from linform.errors import (
     warn,
 )
 from linform.expressions.nodes import columns_of
-from linform.inference.covariance.cluster import Clustered
 from linform.inference.covariance.covariance import (
     Covariance,
     errors_along,
     is_undefined,
     tidy_table,
 )
-from linform.inference.covariance.sandwich import SANDWICHES
 from linform.inference.estimate import Estimate
-from linform.linalg.linear_functions import FeatureFunctions, column_directions
+from linform.linalg.linear_functions import FeatureFunctions, MeanRow
 from linform.linalg.triangular import row_norms
 
 _MOST_CELLS = 30_000_000
 _ROUNDING = 16 * EPS
-# A variance under this share of the classical one is zero but for rounding.
-_CANCELLED = 1e-12
 
 
 class Estimates(NamedTuple):
@@ -60,8 +56,8 @@ class Estimates(NamedTuple):
         functions, known = _determined(estimate, functions, changed)
         values = functions.values(estimate.centred_coef)
         directions = functions.directions(estimate.least_squares)
-        errors = errors_along(estimate, covariance, directions)
-        errors[_rest_on_single_clusters(estimate, covariance, directions, changed)] = np.nan
+        errors = errors_along(estimate, replace(covariance, cancelled=None), directions)
+        errors[_rest_on_single_clusters(covariance, directions, functions.mean)] = np.nan
         if not estimate.ssr:
             # With a standard error of zero, rounding would have an infinite t.
             rounding = _ROUNDING * row_norms(directions) * estimate.tss**0.5
@@ -105,23 +101,15 @@ def _determined(
 
 
 def _rest_on_single_clusters(
-    estimate: Estimate, covariance: Covariance, directions: Floats, changed: Collection[str]
+    covariance: Covariance, directions: Floats, mean: MeanRow | None
 ) -> Mask:
-    """(m,): which directions lean on a changed column whose scores cancel in every cluster.
-
-    That is so for a cluster's own dummy. The sandwich then leaves out that cluster's noise, and
-    keeps only what the other coefficients pass on, which is far too little.
-    """
-    leaning = np.zeros(len(directions), bool)
-    is_clustered = issubclass(SANDWICHES.get(covariance.kind, object), Clustered)
-    if not is_clustered or covariance.meat is None:
-        return leaning
-    chosen = _related(estimate.design, changed)
-    if not len(_cancelled_columns(estimate, covariance, chosen)):
-        return leaning
-    chosen[:1] |= estimate.design.intercept  # which stands for the reference level
-    cancelled = _cancelled_columns(estimate, covariance, chosen)
-    if (leaning := is_undefined(replace(covariance, undefined=cancelled), directions)).any():
+    """(m,): which directions lean on a cluster's own dummy, other than as the ``mean`` row does."""
+    if covariance.cancelled is None:
+        return np.zeros(len(directions), bool)
+    leaning = is_undefined(covariance, directions)
+    if mean:
+        leaning &= is_undefined(covariance, directions - mean.direction)
+    if leaning.any():
         warn(
             LinformWarning(
                 f"The standard error is NaN in {counted(int(leaning.sum()), 'row')}: each rests on "
@@ -131,14 +119,6 @@ def _rest_on_single_clusters(
             )
         )
     return leaning
-
-
-def _cancelled_columns(estimate: Estimate, covariance: Covariance, chosen: Mask) -> Floats:
-    """(m, p): the directions of those chosen columns along which the meat is zero."""
-    columns = column_directions(estimate.least_squares, chosen)
-    variances = np.einsum("ij,ij->i", columns @ covariance.meat, columns)
-    cancelled: Floats = columns[np.abs(variances) < _CANCELLED * estimate.scale]
-    return cancelled
 
 
 def _related(design: Design, names: Collection[str]) -> Mask:
