@@ -63,7 +63,9 @@ def by_group(formula, make, rng, size, **options):
 
 def groupby_loop(formula, make, rng, size):
     frame = make(rng, size)
-    return lambda: [lf.ols(formula, rows).fit().tidy() for _, rows in frame.groupby("g")]
+    return lambda: pd.concat(
+        {key: lf.ols(formula, rows).fit().tidy() for key, rows in frame.groupby("g")}
+    )
 
 
 def folds_by_id(rng, ids):

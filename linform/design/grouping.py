@@ -78,10 +78,10 @@ def group_rows(columns: Sequence[Values]) -> tuple[Indices, Labels]:
     for column in columns[1:]:
         more_codes, more = _group_by_one(column)
         labelled = (codes >= 0) & (more_codes >= 0)
-        pairs = (codes * len(more) + more_codes)[labelled]
+        pair_codes, pairs = _group_by_one((codes * len(more) + more_codes)[labelled])
         codes = np.full(len(codes), -1, np.intp)
-        codes[labelled], distinct = factorize(pairs)
-        first, second = np.divmod(distinct, max(len(more), 1))
+        codes[labelled] = pair_codes
+        first, second = np.divmod(pairs.columns[0].to_numpy(), max(len(more), 1))
         labels = Labels(labels.take(first).columns + more.take(second).columns)
     return codes, labels
 

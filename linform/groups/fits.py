@@ -10,20 +10,15 @@ import pandas as pd
 from linform.arrays import Floats, Indices
 from linform.errors import counted
 from linform.fit import Fit
-from linform.groups.batch import BatchFits
+from linform.groups.batch import batch_statistics
 from linform.groups.regressions import GroupRegressions
-from linform.inference import statistics
 from linform.inference.covariance.covariance import (
     TIDY_COLUMNS,
     Covariance,
     check_alpha,
-    coefficient_df,
-    coefficient_values,
-    f_p_value,
     tidy_values,
 )
-from linform.inference.estimate import Estimate, GroupSums
-from linform.linalg.group_least_squares import group_moments
+from linform.inference.estimate import Estimate
 
 
 class GroupFits(Mapping[Any, Fit[Any]]):
@@ -55,7 +50,8 @@ class GroupFits(Mapping[Any, Fit[Any]]):
         if code in self._failures:
             raise KeyError(f"The group {group!r} has no fit. {self._failures[code]}")
         if code not in self._fits:
-            self._fits[code] = self._as_fit(*self._regress(code))
+            upcoming = self._codes[self._codes.searchsorted(code) :]
+            self._fits[code] = self._as_fit(*self._regressions.fitter.fit(upcoming))
         return self._fits[code]
 
     def __contains__(self, group: object) -> bool:
@@ -92,12 +88,12 @@ class GroupFits(Mapping[Any, Fit[Any]]):
         [False, True]
         """
         check_alpha(alpha)
-        codes, names, values = _tidy_rows(self._regressions, alpha)
-        columns = dict(zip(TIDY_COLUMNS, values.T, strict=True))
-        separate = [result for _, result in sorted(self._regressions.separate.items())]
-        # A covariance with degrees of freedom for each coefficient leaves the batch empty.
-        if any(covariance.satterthwaite for _, covariance in separate):
-            columns["df"] = np.concatenate([coefficient_df(*result) for result in separate])
+        regressions = self._regressions
+        codes, names, (coef, errors, df) = _coefficients(regressions)
+        values = _tidy_values(coef, errors, df, regressions.errors.use_t, alpha)
+        columns = dict(zip(TIDY_COLUMNS, values, strict=True))
+        if any(summary.is_satterthwaite for summary in regressions.separate.values()):
+            columns["df"] = df
         table = self._keyed(codes, columns)
         table.index = names.rename("term")
         return table
@@ -117,7 +113,10 @@ class GroupFits(Mapping[Any, Fit[Any]]):
 
     @cached_property
     def _statistics(self) -> pd.DataFrame:
-        found = _glance_values(self._regressions)
+        """The groups of the batch share one pass."""
+        regressions = self._regressions
+        found = batch_statistics(regressions.rows, self._groups, regressions.batch)
+        found |= {code: summary.statistics for code, summary in regressions.separate.items()}
         return pd.DataFrame([found[code] for code in self._codes.tolist()])
 
     @cached_property
@@ -129,13 +128,6 @@ class GroupFits(Mapping[Any, Fit[Any]]):
         if len(self._groups.columns) == 1 and isinstance(group, tuple) and len(group) == 1:
             return codes.get(group, codes.get(group[0]))
         return codes.get(group)
-
-    def _regress(self, code: int) -> tuple[Estimate, Covariance]:
-        regressions = self._regressions
-        if code in regressions.separate:
-            return regressions.separate[code]
-        regressions.fitter.fetch(self._codes[self._codes.searchsorted(code) :])
-        return regressions.fitter.regress(code)
 
     def _keyed(self, codes: Indices, columns: Mapping[str, Any]) -> pd.DataFrame:
         leading: dict[str, Any] = {}
@@ -154,51 +146,30 @@ def _plain(labels: pd.Series) -> pd.Series:
     return labels if is_plain else pd.Series(labels.tolist())
 
 
-def _tidy_rows(regressions: GroupRegressions, alpha: float) -> tuple[Indices, pd.Index, Floats]:
-    """For each coefficient of each group: the group's code, the name, and the ``TIDY_COLUMNS``."""
+def _coefficients(regressions: GroupRegressions) -> tuple[Indices, pd.Index, Floats]:
+    """For the m coefficients of all groups, in order: the group's code, the name, and numbers.
+
+    Those are (3, m): the estimate, its standard error and its degrees of freedom.
+    """
     batch, solved = regressions.batch, np.flatnonzero(regressions.batch.solved)
     names = list(regressions.rows.design.names) if len(solved) else []
     codes, places = [solved.repeat(len(names))], [np.tile(np.arange(len(names)), len(solved))]
-    values = [_batch_values(batch, solved, regressions.errors.use_t, alpha)]
-    for code, (estimate, covariance) in regressions.separate.items():
-        codes.append(np.full(len(estimate.coef), code))
-        places.append(len(names) + np.arange(len(estimate.coef)))
-        values.append(coefficient_values(estimate, covariance, alpha))
-        names += estimate.design.names
+    coef, errors = batch.coef[solved].ravel(), batch.standard_errors[solved].ravel()
+    numbers = [np.array([coef, errors, batch.df[codes[0]]])]
+    for code, summary in regressions.separate.items():
+        codes.append(np.full(len(summary.names), code))
+        places.append(len(names) + np.arange(len(summary.names)))
+        numbers.append(summary.coefficients)
+        names += summary.names
     order = np.concatenate(codes).argsort(kind="stable")
     index = pd.Index(names).take(np.concatenate(places)[order])
-    return np.concatenate(codes)[order], index, np.concatenate(values)[order]
+    return np.concatenate(codes)[order], index, np.hstack(numbers).take(order, axis=1)
 
 
-def _batch_values(batch: BatchFits, codes: Indices, use_t: bool, alpha: float) -> Floats:
-    coef, errors, df = batch.coef[codes], batch.standard_errors[codes], batch.df[codes]
-    values = np.empty((*coef.shape, len(TIDY_COLUMNS)))
-    # Groups with equal degrees of freedom share their critical value.
-    for shared, chosen in pd.Series(df).groupby(df).indices.items():
+def _tidy_values(coef: Floats, errors: Floats, df: Floats, use_t: bool, alpha: float) -> Floats:
+    """(``TIDY_COLUMNS``, m). Coefficients with equal degrees of freedom share a critical value."""
+    values = np.empty((len(TIDY_COLUMNS), len(coef)))
+    for shared, chosen in pd.Series(df).groupby(np.nan_to_num(df)).indices.items():
         reference = Covariance("nonrobust", "nonrobust", None, shared, use_t)
-        found = tidy_values(coef[chosen].ravel(), errors[chosen].ravel(), reference, alpha)
-        values[chosen] = found.reshape(len(chosen), *values.shape[1:])
-    return values.reshape(-1, len(TIDY_COLUMNS))
-
-
-def _glance_values(regressions: GroupRegressions) -> dict[int, dict[str, float]]:
-    """By code. The groups of the batch share one pass."""
-    groups, batch = regressions.groups, regressions.batch
-    found = {code: statistics.glance(*result) for code, result in regressions.separate.items()}
-    solved = np.flatnonzero(batch.solved)
-    if len(solved):
-        moments = group_moments(regressions.rows, groups.split.among(solved))
-        for code, (response, log_weight_sum) in zip(solved.tolist(), moments, strict=True):
-            sums = GroupSums(
-                nobs=int(groups.nobs[code]),
-                ssr=float(batch.ssr[code]),
-                response=response,
-                has_constant=bool(batch.has_constant[code]),
-                rank=int(batch.rank[code]),
-                log_weights=log_weight_sum,
-            )
-            found[code] = statistics.classical_glance(sums)
-            f, df = float(batch.robust_f[code]), batch.df[code]
-            if regressions.errors.sandwich or not df:
-                found[code] |= {"fvalue": f, "f_pvalue": f_p_value(f, sums.df_model, df)}
-    return found
+        values[:, chosen] = tidy_values(coef[chosen], errors[chosen], reference, alpha).T
+    return values

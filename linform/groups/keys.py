@@ -54,7 +54,7 @@ class Groups:
         key = ("group codes", self.columns)
         if key not in table.memo:
             codes, labels = _group_table(table, self.columns)
-            places = np.append(self.labels.find(labels), -1).astype(code_type(len(self)))
+            places = np.append(self.labels.find(labels), [-1]).astype(code_type(len(self)))
             table.memo[key] = places.take(codes)
         found: Indices = table.memo[key]
         return found
@@ -101,6 +101,7 @@ def _group_table(table: Table, columns: tuple[str, ...]) -> tuple[Indices, Label
     key = ("group labels", columns)
     if key not in table.memo:
         # The columns are read as given, so that a period stays a period.
-        table.memo[key] = group_rows([table.columns[name] for name in columns])
+        codes, labels = group_rows([table.columns[name] for name in columns])
+        table.memo[key] = codes.astype(code_type(len(labels))), labels
     found: tuple[Indices, Labels] = table.memo[key]
     return found

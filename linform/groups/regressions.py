@@ -8,7 +8,7 @@ A group is fitted separately if:
   singletons;
 - the solver is ``pinv`` or ``normal``, and the group lacks a level or would need the second pass;
 - the solver is any other than these and ``qr``, or the errors are two-way clustered, CR2 or HAC;
-- under robust errors, it has a leverage near 1, or no more clusters than columns;
+- under robust errors, it has a leverage near 1, or a variance near 0;
 - there are over about 400 columns, or at most 8 groups and 10,000 rows in all.
 
 On Parquet and Dask, the second pass, HC errors and a factor of over 20 levels each add a pass, and
@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linform.arrays import Indices
+from linform.data.changes import compared_once
 from linform.design.rows import Rows
 from linform.errors import (
     DataError,
@@ -37,16 +37,11 @@ from linform.errors import (
 )
 from linform.groups.batch import BatchFits, fit_batch
 from linform.groups.keys import Groups, find_groups
-from linform.groups.levels import lost_references, sparse_factors, without_constant_factors
-from linform.groups.separate import SeparateFits
+from linform.groups.levels import sparse_factors, without_constant_factors
+from linform.groups.separate import GroupSummary, SeparateFits
 from linform.inference.covariance.choice import CovarianceChoice
-from linform.inference.covariance.covariance import Covariance
-from linform.inference.estimate import Estimate
 from linform.inference.regression import regress
-from linform.progress import track
 from linform.solvers import Solver
-
-_Results = dict[int, tuple[Estimate, Covariance]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +53,7 @@ class GroupRegressions:
     titles
         What the user calls each key column.
     fitter
-        Gives any group's own `Estimate`, which the batch does not.
+        Gives any group's whole fit.
     """
 
     rows: Rows
@@ -66,7 +61,7 @@ class GroupRegressions:
     titles: list[str]
     errors: CovarianceChoice
     batch: BatchFits
-    separate: _Results
+    separate: dict[int, GroupSummary]
     failures: dict[int, str]
     fitter: SeparateFits
 
@@ -107,14 +102,14 @@ class GroupRegressions:
             )
             found.setdefault(RankDeficiencyWarning, {}).update(dict.fromkeys(exact, message))
         shared = {str(note) for note in self.rows.notes}
-        for code, (estimate, covariance) in self.separate.items():
-            lost = lost_references(self.rows.design, estimate.design)
-            for note in (*estimate.notes, *covariance.notes, *lost):
-                if not isinstance(note, MissingDataWarning) and str(note) not in shared:
+        for code, summary in self.separate.items():
+            for note in summary.notes:
+                if str(note) not in shared:
                     found.setdefault(type(note), {}).setdefault(code, str(note))
         return found
 
 
+@compared_once()
 def regress_by(rows: Rows, by: Any, solver: Solver, errors: CovarianceChoice) -> GroupRegressions:
     """What `regress` does, for each of the groups that ``by`` names."""
     keys, columns = _keys(by, rows.source.columns), []
@@ -132,21 +127,10 @@ def regress_by(rows: Rows, by: Any, solver: Solver, errors: CovarianceChoice) ->
     else:
         if rows.is_wide and getattr(solver, "is_least_squares", False):
             regress(rows, solver)  # refuses, as it would for each group
-        batch = fit_batch(rows.just_compared(), groups, solver, errors)
+        batch = fit_batch(rows, groups, solver, errors)
     fitter = SeparateFits(rows, groups, own_levels, solver, errors)
-    separate, failures = _fit_separately(fitter, np.flatnonzero(~batch.solved))
+    separate, failures = fitter.summarise(np.flatnonzero(~batch.solved))
     return GroupRegressions(rows, groups, titles, errors, batch, separate, failures, fitter)
-
-
-def _fit_separately(fitter: SeparateFits, codes: Indices) -> tuple[_Results, dict[int, str]]:
-    results, failures = {}, {}
-    for place, code in enumerate(track(codes.tolist(), "Fitting groups", len(codes))):
-        fitter.fetch(codes[place:])  # data that cannot be read is no one group's failure
-        try:
-            results[code] = fitter.regress(code)
-        except LinformError as error:
-            failures[code] = str(error)
-    return results, failures
 
 
 def _keys(by: Any, columns: Sequence[str]) -> list[Any]:

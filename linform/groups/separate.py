@@ -2,21 +2,41 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from linform.arrays import Indices, Mask
+from linform.arrays import Floats, Indices, Mask
 from linform.design.gathering import GATHERED_ROWS, gathered
 from linform.design.part import Part
 from linform.design.rows import Rows
+from linform.errors import LinformError, LinformWarning, MissingDataWarning
 from linform.groups.keys import Groups
-from linform.groups.levels import OwnLevels, with_own_levels
+from linform.groups.levels import OwnLevels, lost_references, with_own_levels
 from linform.inference.covariance.choice import CovarianceChoice
-from linform.inference.covariance.covariance import Covariance
+from linform.inference.covariance.covariance import Covariance, coefficient_df, coefficient_values
 from linform.inference.estimate import Estimate
 from linform.inference.regression import regress
+from linform.inference.statistics import glance
+from linform.progress import track
 from linform.solvers import Solver
+
+# A fit holds several p×p matrices. Of more than this many groups, only the summaries are kept.
+_MOST_KEPT = 16
+
+
+class GroupSummary(NamedTuple):
+    """What ``tidy``, ``glance`` and the warnings need of one group's fit.
+
+    ``coefficients`` is (3, p): the estimates, their standard errors and their degrees of freedom,
+    which differ among them if ``is_satterthwaite``.
+    """
+
+    names: list[str]
+    coefficients: Floats
+    is_satterthwaite: bool
+    statistics: dict[str, float]
+    notes: list[LinformWarning]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +62,10 @@ class _SortedRows:
 
 
 class SeparateFits:
-    """A pass over a stream for each group would be ruinous, so many are gathered at once."""
+    """Fits any group on request, from its own rows.
+
+    A pass over a stream for each group would be ruinous, so many are gathered at once.
+    """
 
     def __init__(
         self,
@@ -55,32 +78,72 @@ class SeparateFits:
         self._own_levels = own_levels
         self._rows, self._groups, self._solver, self._errors = rows, groups, solver, errors
         self._gathered: _SortedRows | None = None
+        self._kept: dict[int, tuple[Estimate, Covariance]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_gathered": None}
 
-    def fetch(self, upcoming: Indices) -> None:
-        """Bring the first of these groups into memory, with as many of the next as fit."""
-        is_held = self._gathered is not None and self._gathered.holds[upcoming[0]]
-        if not (is_held or self._is_too_large(upcoming[0])):
-            self._gathered = self._gather(upcoming)
+    def summarise(self, codes: Indices) -> tuple[dict[int, GroupSummary], dict[int, str]]:
+        """Fit these groups. Each gets a summary, or else the reason why it has no fit."""
+        summaries, failures = {}, {}
+        for place, code in enumerate(track(codes.tolist(), "Fitting groups", len(codes))):
+            self._fetch(codes[place:])  # data that cannot be read is no one group's failure
+            try:
+                estimate, covariance = self.regress(code)
+            except LinformError as error:
+                failures[code] = str(error)
+                continue
+            summaries[code] = self._summary(estimate, covariance)
+            if len(codes) <= _MOST_KEPT:
+                self._kept[code] = self._on_source(code, estimate), covariance
+        return summaries, failures
+
+    def fit(self, upcoming: Indices) -> tuple[Estimate, Covariance]:
+        """The fit of the first of these groups. The others are likely to be asked for next."""
+        code = int(upcoming[0])
+        if code in self._kept:
+            return self._kept[code]
+        self._fetch(upcoming)
+        estimate, covariance = self.regress(code)
+        return self._on_source(code, estimate), covariance
 
     def regress(self, code: int) -> tuple[Estimate, Covariance]:
         """Fit a group that was fetched."""
         held = None if self._is_too_large(code) else self._gathered
-        in_place = partial(_in_group, self._groups, code)
-        rows = self._rows.subset(in_place) if held is None else held.group(code)
+        rows = self._in_source(code) if held is None else held.group(code)
         if self._own_levels:
             rows = rows.under(with_own_levels(rows.design, self._own_levels, code))
         # Measured from the common centre, a far-off group's powers could not be told apart.
-        rows = rows.recentred()
-        estimate, covariance = regress(rows, self._solver, self._errors)
-        if held is not None and held.rows is not self._rows:
-            # The fit points back at the stream, so as not to keep the other groups in memory.
-            own = estimate.rows
-            origin = replace(self._rows.subset(in_place), design=own.design, unseen=own.unseen)
-            estimate = replace(estimate, origin=origin, log_weights=estimate.log_weight_sum)
-        return estimate, covariance
+        return regress(rows.recentred(), self._solver, self._errors)
+
+    def _summary(self, estimate: Estimate, covariance: Covariance) -> GroupSummary:
+        lost = lost_references(self._rows.design, estimate.design)
+        notes = (*estimate.notes, *covariance.notes, *lost)
+        coef, errors, *_ = coefficient_values(estimate, covariance, alpha=0.05).T
+        return GroupSummary(
+            estimate.design.names,
+            np.array([coef, errors, coefficient_df(estimate, covariance)]),
+            covariance.satterthwaite is not None,
+            glance(estimate, covariance),
+            [note for note in notes if not isinstance(note, MissingDataWarning)],
+        )
+
+    def _in_source(self, code: int) -> Rows:
+        return self._rows.subset(partial(_in_group, self._groups, code))
+
+    def _on_source(self, code: int, estimate: Estimate) -> Estimate:
+        """Point a gathered group's fit back at the stream, so that it holds no other groups."""
+        if self._rows.source.in_memory or self._is_too_large(code):
+            return estimate
+        own = estimate.rows
+        origin = replace(self._in_source(code), design=own.design, unseen=own.unseen)
+        return replace(estimate, origin=origin, log_weights=estimate.log_weight_sum)
+
+    def _fetch(self, upcoming: Indices) -> None:
+        """Bring the first of these groups into memory, with as many of the next as fit."""
+        is_held = self._gathered is not None and self._gathered.holds[upcoming[0]]
+        if not (is_held or self._is_too_large(upcoming[0])):
+            self._gathered = self._gather(upcoming)
 
     def _is_too_large(self, code: int) -> bool:
         return not self._rows.source.in_memory and self._groups.sizes[code] > GATHERED_ROWS

@@ -43,6 +43,16 @@ class Dummies:
         own = table[self.span]
         return own if self.mixtures is None else self.mixtures @ own
 
+    def by_group(self, table: Floats, groups: Indices) -> Floats:
+        """Each row's entry of a table (features, groups), in the column of its own group."""
+        own, count = table[self.span], table.shape[1]
+        if self.mixtures is None:
+            return own[self.codes, groups]
+        pairs, places = np.unique(self.codes * count + groups, return_inverse=True)
+        shares = self.mixtures[pairs // count].tocoo()
+        terms = shares.data * own[shares.col, (pairs % count)[shares.row]]
+        return np.bincount(shares.row, terms, len(pairs))[places]
+
 
 @dataclass(slots=True)
 class Block:
@@ -99,6 +109,15 @@ class Block:
         combined: Floats = coef[self.dense_start :].T @ self.dense
         for coded in self.dummies:
             combined += coded.scale(coded.by_code(coef).take(coded.codes, axis=0).T)
+        return combined
+
+    def times_by_group(self, coef: Floats, groups: Indices) -> Floats:
+        """(rows,): each row's features times its own group's column of ``coef``."""
+        combined = np.zeros(len(self))
+        for feature, row in enumerate(self.dense, self.dense_start):
+            combined += row * coef[feature].take(groups)
+        for coded in self.dummies:
+            combined += coded.scale(coded.by_group(coef, groups))
         return combined
 
     def precise_times(self, coef: DoubleDouble) -> DoubleDouble:

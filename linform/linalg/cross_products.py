@@ -14,7 +14,6 @@ from linform.linalg.batches import Split, stacked_blocks
 from linform.linalg.blocks import Block
 from linform.linalg.conditioner import Conditioner
 from linform.linalg.double_double import DoubleDouble
-from linform.linalg.layout import SparseMap
 from linform.linalg.partitions import Partition, Partitions
 from linform.linalg.triangular import diagonal, mirror_lower, transposed
 
@@ -54,7 +53,7 @@ def group_totals(rows: Partitions, split: Split, coef: Floats, owners: Indices) 
 
     The products are summed row by row, so that nothing cancels if Fc is a residual.
     """
-    return rows.reduce(partial(_group_totals, rows.layout.coding, split, coef, owners))
+    return rows.reduce(partial(_group_totals, split, np.ascontiguousarray(coef.T), owners))
 
 
 def written_group_grams(matrix: Floats, codes: Indices, combinations: Floats) -> Floats:
@@ -101,15 +100,16 @@ def _group_grams(
     return total
 
 
-def _group_totals(
-    coding: SparseMap, split: Split, coef: Floats, owners: Indices, part: Partition
-) -> Floats:
-    totals = np.zeros((len(split), coef.shape[1]))
-    for codes, stacked in stacked_blocks(part, split, Conditioner.identity(coding)):
-        features = stacked.expanded().dense.reshape(coef.shape[1], len(codes), -1)
-        values = stacked.weigh(np.einsum("fgr,gf->gr", features, coef[owners[codes]]).ravel())
-        totals[codes] += np.einsum("fgr,gr->gf", features, values.reshape(len(codes), -1))
-    return totals
+def _group_totals(split: Split, coef: Floats, owners: Indices, part: Partition) -> Floats:
+    # A last column takes the rows that are in no group.
+    totals, every_feature = np.zeros((len(coef), len(split) + 1)), np.ones(len(coef), bool)
+    codes, owners = split.codes(part), np.append(owners, 0).astype(np.intp)
+    for block in part.blocks():
+        own = codes[block.rows].astype(np.intp)
+        own[own < 0] = len(split)
+        values = block.weigh(block.times_by_group(coef, owners.take(own)))
+        block.add_by_group(totals, own, values, every_feature)
+    return totals[:, :-1].T
 
 
 def _combined(block: Block, combinations: Floats) -> Block:

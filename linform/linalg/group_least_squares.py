@@ -6,7 +6,7 @@ second pass, each on its own remainders (CholeskyQR2). A group that needs more i
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import TypeAlias
 
@@ -20,15 +20,13 @@ from linform.linalg.accuracy import (
     propagated_errors,
     summation_error,
 )
-from linform.linalg.batches import Split, stacked_blocks
+from linform.linalg.batches import Split
 from linform.linalg.blocks import Block
 from linform.linalg.cholesky import Cholesky, cholesky
-from linform.linalg.conditioner import Conditioner
 from linform.linalg.cross_products import group_grams, group_totals, written_group_grams
 from linform.linalg.layout import Layout, times_each
-from linform.linalg.moments import Moments
-from linform.linalg.partitions import Partition, Partitions
-from linform.linalg.triangular import diagonal, row_norms, transposed
+from linform.linalg.partitions import Partitions
+from linform.linalg.triangular import diagonal, row_norms, transposed, upper_inverse
 
 # A group with less than this share of the constant outside its columns may span it.
 _CLEAR_SHARE = 1e-3
@@ -92,7 +90,7 @@ class GroupLeastSquares:
         coef[..., 0] = -self.residual_coef[:, :p]
         if layout.constant is not None:
             coef[..., 1] = layout.constant * self.kept
-        effects = np.linalg.solve(self.inverse + np.eye(p) * ~self.kept[:, None], coef)
+        effects = upper_inverse(self.inverse + np.eye(p) * ~self.kept[:, None]) @ coef
         return effects[..., 0], effects[..., 1]
 
     def meats(self, rows: Partitions, split: Split, variances: Variances, units: Floats) -> Floats:
@@ -148,19 +146,6 @@ def factorize_groups(
             forming = EPS * (first.norms[again, None, :] @ np.abs(change))[:, 0]
             found.put(again, _solution(layout, nobs[again], second, change, forming))
     return found
-
-
-def group_moments(rows: Partitions, split: Split) -> list[tuple[Moments, float]]:
-    """One pass for each group's response moments, and its sum of the weights' logarithms."""
-    layout = rows.layout
-    measure = partial(
-        _moments, split, Conditioner.identity(layout.coding), layout.response_feature()
-    )
-    sums = rows.reduce(measure, _merged)
-    return [
-        (replace(moments, mean=moments.mean + layout.offsets[0]), logs)
-        for moments, logs in map(sums.__getitem__, range(len(split)))
-    ]
 
 
 def _weighted_by_variance(variances: Variances, block: Block) -> Floats:
@@ -242,30 +227,3 @@ def _solution(
     return GroupLeastSquares(
         solved, kept, coef, root, ssr[:, 0], has_constant, inverse.copy(), residual_coef
     )
-
-
-_Sums = dict[int, tuple[Moments, float]]
-
-
-def _moments(split: Split, plain: Conditioner, feature: int, part: Partition) -> _Sums:
-    sums: _Sums = {}
-    for codes, block in stacked_blocks(part, split, plain):
-        responses = block.feature(feature).reshape(len(codes), -1)
-        for run, code in enumerate(codes.tolist()):
-            weights = None if block.weights is None else block.weights.reshape(responses.shape)[run]
-            logs = 0.0 if weights is None else float(np.log(weights[weights > 0]).sum())
-            _add(sums, code, Moments.of(responses[run], weights), logs)
-    return sums
-
-
-def _merged(first: _Sums, second: _Sums) -> _Sums:
-    sums = dict(first)
-    for code, (moments, logs) in second.items():
-        _add(sums, code, moments, logs)
-    return sums
-
-
-def _add(sums: _Sums, code: int, moments: Moments, logs: float) -> None:
-    if code in sums:
-        moments, logs = sums[code][0] + moments, sums[code][1] + logs
-    sums[code] = moments, logs

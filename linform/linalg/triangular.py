@@ -10,12 +10,16 @@ from linform.arrays import Floats
 
 # Up to this size, halving a triangle saves less than the calls cost.
 _BASE_SIZE = 48
+# From this many matrices on, a call into LAPACK for each costs more than their arithmetic.
+_LONG_STACK = 100
 #: Work on a large triangle goes by bands of this width, which skips its zeros.
 BAND = 256
 
 
 def upper_inverse(r: Floats) -> Floats:
     """The inverse of an upper triangular R, by halves: [A B; 0 C]⁻¹ = [A⁻¹ -A⁻¹BC⁻¹; 0 C⁻¹]."""
+    if r.ndim == 3 and r.shape[-1] <= _BASE_SIZE and len(r) >= _LONG_STACK:
+        return _stacked_inverse(r)
     if r.shape[-1] <= _BASE_SIZE:
         # With nothing below the diagonal to pivot on, this is back-substitution.
         return np.linalg.inv(r)
@@ -59,6 +63,17 @@ def row_norms(matrix: Floats) -> Floats:
     """Along the last axis. Unlike ``np.linalg.norm``, it makes no copy of the squares."""
     norms: Floats = np.sqrt(np.einsum("...j,...j->...", matrix, matrix))
     return norms
+
+
+def _stacked_inverse(r: Floats) -> Floats:
+    """Back-substitution, one row of all the matrices at a time."""
+    inverse = np.zeros(r.shape)
+    for row in reversed(range(r.shape[-1])):
+        own, later = slice(row, row + 1), slice(row + 1, None)
+        inverse[:, row, row] = 1
+        inverse[:, own, later] = -r[:, own, later] @ inverse[:, later, later]
+        inverse[:, row, row:] /= r[:, row, own]
+    return inverse
 
 
 def _invert(r: Floats, out: Floats) -> None:

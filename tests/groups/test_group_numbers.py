@@ -1,5 +1,6 @@
 """Each group's numbers are those of a separate fit."""
 
+import gc
 import warnings
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.testing import assert_allclose
 import linform as lf
 from linform.design import features
 from linform.groups.separate import SeparateFits
+from linform.inference.estimate import Estimate
 from linform.linalg import batches
 from support.exact import ExactFit, fractions
 from support.hard_problems import hard_problems
@@ -294,7 +296,7 @@ def test_one_way_clusters_are_batched(options, single_fits):
     model = lf.wls("y ~ x + z", data, weights="w")
     fits = model.fit_by("g", cov_type="cluster", cov_kwds={"groups": "firm", **options})
     tidy, glance = fits.tidy(), fits.glance().set_index("g")
-    assert single_fits == [7]
+    assert not single_fits
     for group, rows in data[data["w"] > 0].groupby("g"):
         expected = sm.WLS.from_formula("y ~ x + z", rows, weights=rows["w"]).fit(
             cov_type="cluster", cov_kwds={"groups": rows["firm"], **options}, use_t=True
@@ -312,3 +314,32 @@ def test_a_named_reference_stays_where_a_group_has_it():
         fits = lf.ols(formula, data).fit_by("g")
     expected = sm.OLS.from_formula(formula, data[data["g"] == 1]).fit()
     assert_allclose(fits[1].params[expected.params.index], expected.params)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ 0 + x + z", "y ~ f + z"])
+@pytest.mark.parametrize("n_clusters", [2, 3, 4])
+def test_groups_with_about_as_many_clusters_as_columns(formula, n_clusters, single_fits):
+    data = panel(20, 42).assign(firm=lambda rows: rows["firm"] % n_clusters)
+    data.loc[data["g"] == 3, "g"] = None
+    fits = lf.ols(formula, data, missing="drop").fit_by("g", cluster="firm")
+    tidy, glance = fits.tidy(), fits.glance().set_index("g")
+    assert len(single_fits) <= 1
+    for group, rows in data.groupby("g"):
+        expected = sm.OLS.from_formula(formula, rows).fit(
+            cov_type="cluster", cov_kwds={"groups": rows["firm"]}
+        )
+        assert_allclose(tidy[tidy["g"] == group]["std_error"], expected.bse, rtol=1e-8)
+        f = expected.fvalue if expected.df_model < n_clusters else np.nan
+        assert_allclose(glance.loc[group, "fvalue"], f, rtol=1e-7)
+
+
+def test_many_separate_groups_are_not_held_whole():
+    data = panel(60, 42)
+    data["id"] = 7 * data["g"] + data["firm"]
+    gc.collect()
+    before = sum(isinstance(each, Estimate) for each in gc.get_objects())
+    fits = lf.ols("y ~ x + C(id)", data).fit_by("g")
+    gc.collect()
+    assert sum(isinstance(each, Estimate) for each in gc.get_objects()) <= before
+    expected = sm.OLS.from_formula("y ~ x + C(id)", data[data["g"] == 59]).fit()
+    assert_allclose(fits[59].resid, expected.resid)
