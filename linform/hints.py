@@ -27,7 +27,8 @@ _MODEL = {
     "data": "model.exog, model.endog or model.fit().augment()",
 }
 _REPORT = {
-    "as_csv": "fit.tidy().to_csv(), or to_excel(path)",
+    **dict.fromkeys(["as_csv", "to_csv"], "fit.tidy().to_csv(), or to_excel(path)"),
+    **{f"to_{form}": f"as_{form}()" for form in ("html", "latex", "markdown")},
 }
 _INSTEAD = {"Fit": _FIT, "Model": _MODEL, "Report": _REPORT}
 _CONVERT = "fit.to_statsmodels() gives statsmodels' own results, for its attributes and functions."

@@ -50,7 +50,7 @@ def _column_widths(sections: Sequence[Section]) -> list[int]:
     return [min(size + 3, _WIDEST_COLUMN) for size in widths.values()]
 
 
-def _number_format(number: Number, hang: int) -> str:
+def _number_format(number: Number, suffix_width: int) -> str:
     """The format that shows the value as the other reports print it."""
     mantissa, _, exponent = number.figure.partition("e")
     decimals = mantissa.partition(".")[2]
@@ -59,7 +59,7 @@ def _number_format(number: Number, hang: int) -> str:
     if mantissa.startswith("<"):
         figure = f'"{number.figure}"'
     prefix, suffix = (f'"{text}"' if text else "" for text in (number.prefix, number.suffix))
-    return prefix + figure + suffix + _GAP * (hang - len(number.suffix))
+    return prefix + figure + suffix + _GAP * (suffix_width - len(number.suffix))
 
 
 class _Sheet:
@@ -90,11 +90,11 @@ class _Sheet:
         columns = list(zip(grid.numeric(), grid.suffix_widths(), strict=True))
         for number, row in enumerate(rows):
             ruled = number + 1 in (len(grid.head), len(rows) - len(grid.footer), len(rows))
-            for place, (cell, (numeric, hang)) in enumerate(zip(row, columns, strict=True)):
+            for place, (cell, (numeric, suffix_width)) in enumerate(zip(row, columns, strict=True)):
                 self._cell(
                     place,
                     cell,
-                    hang,
+                    suffix_width,
                     align="right" if numeric else "left",
                     bold=number == 0,
                     top=int(number == 0),
@@ -116,15 +116,15 @@ class _Sheet:
         self._sheet.set_row(self.row, _LINE_POINTS * max(len(lines), 1))
         self.row += 1
 
-    def _cell(self, column: int, cell: Cell, hang: int = 0, **style: Any) -> None:
+    def _cell(self, column: int, cell: Cell, suffix_width: int = 0, **style: Any) -> None:
         place = self.row, column
         if isinstance(cell, Number) and math.isfinite(cell.value):
-            number_format = self._format(num_format=_number_format(cell, hang), **style)
+            number_format = self._format(num_format=_number_format(cell, suffix_width), **style)
             self._sheet.write_number(*place, cell.value, number_format)
             return
         text = typeset(cell)
-        if hang:
-            style["num_format"] = "@" + _GAP * hang
+        if suffix_width:
+            style["num_format"] = "@" + _GAP * suffix_width
         # With the quote prefix, "=1+1" is still text after someone has edited its cell.
         text_format = self._format(quote_prefix=text.startswith(("=", "+", "-", "@")), **style)
         if not text:

@@ -82,19 +82,23 @@ def _grid(root: Element, grid: Grid) -> None:
         group, is_header = _add(table, tag), tag == "thead"
         for cells in rows:
             row = _add(group, "tr", kind="" if is_header or cells[0] else "continued")
-            for place, (cell, (numeric, hang)) in enumerate(zip(cells, columns, strict=True)):
-                element = _cell(row, "th" if is_header or not place else "td", cell, numeric, hang)
+            for place, (cell, (numeric, suffix_width)) in enumerate(
+                zip(cells, columns, strict=True)
+            ):
+                element = _cell(
+                    row, "th" if is_header or not place else "td", cell, numeric, suffix_width
+                )
                 if element.tag == "th":
                     element.set("scope", "col" if is_header else "row")
 
 
-def _cell(row: Element, tag: str, cell: Cell, numeric: bool, hang: int) -> Element:
+def _cell(row: Element, tag: str, cell: Cell, numeric: bool, suffix_width: int) -> Element:
     text, suffix = cell, ""
     if isinstance(cell, Number):
         text, suffix = cell.prefix + cell.figure, cell.suffix
     element = _add(row, tag, text, "number" if numeric else "")
-    if hang:
-        _add(element, "span", suffix).set("style", f"width: {hang}ch")
+    if suffix_width:
+        _add(element, "span", suffix).set("style", f"width: {suffix_width}ch")
     return element
 
 

@@ -123,8 +123,8 @@ def _facts(facts: Facts) -> str:
 
 def _grid(grid: Grid) -> str:
     columns = "".join(
-        ("r" if numeric else "l") + (r"@{\hspace{2em}}" if hang else "")
-        for numeric, hang in zip(grid.numeric(), grid.suffix_widths(), strict=True)
+        ("r" if numeric else "l") + (r"@{\hspace{2em}}" if suffix_width else "")
+        for numeric, suffix_width in zip(grid.numeric(), grid.suffix_widths(), strict=True)
     )
     head = [r"\toprule", *_rows(grid.head), r"\midrule"]
     pages = [_rows(page) for page in _pages(grid)]

@@ -69,7 +69,7 @@ class Grid:
         ]
 
     def suffix_widths(self) -> list[int]:
-        """The room that each column needs for stars and brackets to hang past its figures."""
+        """The room that each column needs for the stars and brackets after its figures."""
         return [
             max(len(cell.suffix) if isinstance(cell, Number) else 0 for cell in column)
             for column in self.columns()

@@ -104,8 +104,8 @@ def _aligned(column: Row, by_point: bool) -> list[str]:
     }
     longest = max(tails.values(), default=0)
     # Text ends where the figures do, before their stars and brackets.
-    hang = max((len(cell.suffix) for cell in column if isinstance(cell, Number)), default=0)
+    suffix_width = max((len(cell.suffix) for cell in column if isinstance(cell, Number)), default=0)
     return [
-        one_line(cell) + " " * (longest - tails[row] if row in tails else hang)
+        one_line(cell) + " " * (longest - tails[row] if row in tails else suffix_width)
         for row, cell in enumerate(column)
     ]

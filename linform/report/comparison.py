@@ -53,7 +53,7 @@ _LIKELIHOOD = frozenset({"llf", "aic", "bic"})
 _FROM_SSR = _INFERENCE | _LIKELIHOOD | {"ssr", "rsquared", "rsquared_adj"}
 _F_PLACE = STATISTICS.index("fvalue")
 
-# From here on, float64 may fall short of the digits that count as agreement.
+# If rounding errors grow by this factor, float64 may fall short of the digits of agreement.
 _SERIOUS_GROWTH = 10.0**-AGREEING_DIGITS / EPS / 100
 
 
@@ -209,6 +209,7 @@ def _judgement(agreement: Agreement) -> str:
 
 
 def _conventions(agreement: Agreement) -> Iterator[_Cause]:
+    """Where the two tools estimate or count different things."""
     estimate, reference = agreement.estimate, agreement.reference
     names = estimate.design.names
     if not estimate.solution.has_inference:
@@ -264,6 +265,7 @@ def _conventions(agreement: Agreement) -> Iterator[_Cause]:
 
 
 def _covariances(agreement: Agreement) -> Iterator[_Cause]:
+    """Where they treat a robust covariance differently."""
     covariance = agreement.covariance
     if covariance.use_t and not agreement.reference.use_t:
         yield _Cause(
@@ -316,6 +318,7 @@ def _nested_effects_factor(agreement: Agreement) -> float | None:
 
 
 def _numerics(agreement: Agreement) -> Iterator[_Cause]:
+    """Where rounding or overflow sets them apart."""
     estimate, reference = agreement.estimate, agreement.reference
     if reference.miscomputed:
         yield _Cause(
@@ -378,4 +381,5 @@ def _is_ill_conditioned(agreement: Agreement) -> bool:
     # A robust F inverts the coefficients' covariance, which squares the condition number.
     only_f = not (agreement.coef.differs.any() or agreement.errors.differs.any())
     squares = only_f and agreement.covariance.meat is not None
+    # Written so that a condition number of NaN counts as large.
     return not (growth**2 if squares else growth) < _SERIOUS_GROWTH

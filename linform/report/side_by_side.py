@@ -39,7 +39,7 @@ from linform.report.table_options import TableOptions
 
 
 class _Statistic(NamedTuple):
-    """``shown`` rounds it, unless the caller fixes the decimals and it is not a count."""
+    """A statistic's row. ``shown`` rounds it, unless ``digits`` is given and it is not a count."""
 
     label: str
     of: Callable[[Estimate, Covariance], float]
@@ -53,6 +53,13 @@ def _three_decimals(value: float) -> Number:
 
 def _one_decimal(value: float) -> Number:
     return fixed(value, 1)
+
+
+def _condition_number(estimate: Estimate) -> float:
+    """A two-stage fit has none."""
+    if estimate.design.instruments:
+        return np.nan
+    return few_rows.least_squares(estimate).condition_number()
 
 
 _STATISTICS = {
@@ -73,9 +80,7 @@ _STATISTICS = {
     "rank": _Statistic("Rank", lambda e, _: few_rows.rank(e), count),
     "df_model": _Statistic("Model df", lambda e, _: e.df_model, degrees_of_freedom),
     "df_resid": _Statistic("Residual df", lambda e, _: e.df_resid, degrees_of_freedom),
-    "condition_number": _Statistic(
-        "Condition number", lambda e, _: few_rows.least_squares(e).condition_number()
-    ),
+    "condition_number": _Statistic("Condition number", lambda e, _: _condition_number(e)),
     "fvalue": _Statistic("F", statistics.fvalue, lambda value: fixed(value, 2)),
     "f_pvalue": _Statistic("p-value of F", statistics.f_pvalue, p_value),
     "llf": _Statistic("Log-likelihood", lambda e, _: statistics.llf(e), _one_decimal, False),
@@ -92,7 +97,7 @@ def side_by_side(fits: Sequence[Result], titles: Sequence[str], options: TableOp
     body = table_body(fits, options)
     footer = control_rows(designs, labeller, options.drop) + _method_rows(estimates, labeller)
     for label, entries in options.rows.items():
-        footer.append([label, *(_own_cell(entry, options.digits) for entry in entries)])
+        footer.append([label, *(_footer_cell(entry, options.digits) for entry in entries)])
     footer += [_statistic_row(name, fits, options) for name in stats]
 
     if options.stats is None and any(design.instruments for design in designs):
@@ -121,13 +126,13 @@ def _method_rows(estimates: Sequence[Estimate], labeller: Labeller) -> list[Row]
     """How the fits were made, where any is not plain least squares."""
     rows: list[Row] = []
     if any(estimate.weighted for estimate in estimates):
-        rows.append(["Weighted", *(_own_cell(each.weighted, None) for each in estimates)])
+        rows.append(["Weighted", *(_footer_cell(each.weighted, None) for each in estimates)])
     if any(estimate.design.instruments for estimate in estimates):
         rows.append(["Instrumented", *(_endogenous(each.design, labeller) for each in estimates)])
     if any(estimate.solution.alpha is not None for estimate in estimates):
         # The settings in a solver's brackets would stretch its column.
         rows.append(["Solver", *(each.method.partition("(")[0] for each in estimates)])
-        rows.append(["alpha", *(_own_cell(each.solution.alpha, None) for each in estimates)])
+        rows.append(["alpha", *(_footer_cell(each.solution.alpha, None) for each in estimates)])
     return rows
 
 
@@ -138,11 +143,11 @@ def _endogenous(design: Design, labeller: Labeller) -> str:
 
 
 def _first_stage_cell(covariance: Covariance, digits: int | None) -> Cell:
-    return _own_cell(covariance.first_stage_f and covariance.first_stage_f.statistic, digits)
+    return _footer_cell(covariance.first_stage_f and covariance.first_stage_f.statistic, digits)
 
 
-def _own_cell(entry: Any, digits: int | None) -> Cell:
-    """An entry of one of the caller's rows."""
+def _footer_cell(entry: Any, digits: int | None) -> Cell:
+    """An entry of the footer, of any type: the caller's own rows go through here too."""
     if isinstance(entry, bool | np.bool_):
         return "yes" if entry else "no"
     if pd.isna(entry) is True:

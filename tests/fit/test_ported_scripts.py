@@ -323,6 +323,8 @@ def test_an_attribute_that_only_statsmodels_has_names_its_replacement(houses):
         fit.model.summary()
     with pytest.raises(AttributeError, match=r"fit\.tidy\(\)"):
         fit.summary().as_csv()
+    with pytest.raises(AttributeError, match=r"Use as_latex\(\)"):
+        lf.table([fit]).to_latex()
 
 
 def test_rows_without_weight_are_not_counted_among_the_outlier_tests(houses):

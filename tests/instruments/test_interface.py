@@ -186,6 +186,8 @@ def test_reports_show_the_first_stage_f(data, fit):
         assert line.split()[-1] == f
     assert re.search("Instrumented +Dose", lf.table(fit, labels={"d": "Dose"}).as_text())
     assert "AIC" not in fit.summary().as_text()
+    refused = lf.table(fit, stats=["aic", "condition_number"]).tables[0].data[-2:]
+    assert refused == [["AIC", ""], ["Condition number", ""]]
 
 
 @pytest.mark.filterwarnings("ignore:The instruments are weak")

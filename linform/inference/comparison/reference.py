@@ -25,6 +25,8 @@ from linform.inference.estimate import Estimate
 
 #: statsmodels holds the design several times over, and each copy of this many cells takes 2 GB.
 MOST_CELLS = 250_000_000
+#: Of all absorbed factors together. statsmodels' time grows with the square of the columns.
+MOST_LEVELS = 2_000
 STATISTICS = (
     "nobs",
     "df_model",
@@ -41,8 +43,6 @@ STATISTICS = (
 _BARE_FUNCTIONS = ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs")
 # Two ways of computing one column differ by less than this share of its largest value.
 _ROUNDING = 1e-11
-#: statsmodels' time grows with the square of the columns.
-MOST_LEVELS = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,9 @@ class _Obstacle(Exception):
 
 
 def fit_reference(estimate: Estimate, covariance: Covariance, defaults: bool = True) -> Reference:
-    """With ``defaults``, statsmodels computes in the stored dtypes and picks t or z, as it would
+    """Fit the same rows under the same covariance with statsmodels.
+
+    With ``defaults``, statsmodels computes in the stored dtypes and picks t or z, as it would
     in a script of its own. Without, it follows linform in both.
     """
     import statsmodels
@@ -144,7 +146,13 @@ def _fit(model: Any, **covariance: Any) -> Any:
 
 
 def _check_size(estimate: Estimate) -> None:
-    rows, columns = len(estimate.rows), len(estimate.coef) + count_levels(estimate)
+    levels = sum(len(factor.levels or ()) for factor in estimate.design.absorbed)
+    if levels > MOST_LEVELS:
+        raise LinformError(
+            f"statsmodels cannot absorb effects, and would need a dummy for each of {levels:,} "
+            f"levels. The limit is {MOST_LEVELS:,}. Fit the rows of fewer levels, and use that fit."
+        )
+    rows, columns = len(estimate.rows), len(estimate.coef) + levels
     if estimate.is_wide or rows * columns > MOST_CELLS:
         raise LinformError(
             f"This design, {rows:,} rows by {columns:,} columns, is too large to hand to "
@@ -168,7 +176,7 @@ def _from_matrix(estimate: Estimate, x: Floats, y: Floats) -> Any:
         pd.DataFrame(x, index, design.names),
     )
     if design.absorbed:
-        exog = pd.concat([exog, pd.DataFrame(dummy_columns(estimate), index)], axis=1)
+        exog = pd.concat([exog, pd.DataFrame(_dummy_columns(estimate), index)], axis=1)
     return _model_class(estimate)(endog, exog, **weights)
 
 
@@ -304,18 +312,7 @@ def _gist(error: Exception) -> str:
     return shorten(sentence, 140) or type(error).__name__
 
 
-def count_levels(estimate: Estimate) -> int:
-    """Of all absorbed factors together, if they are few enough to write out."""
-    count = sum(len(factor.levels or ()) for factor in estimate.design.absorbed)
-    if count > MOST_LEVELS:
-        raise LinformError(
-            f"statsmodels cannot absorb effects, and would need a dummy for each of {count:,} "
-            f"levels. The limit is {MOST_LEVELS:,}. Fit the rows of fewer levels, and use that fit."
-        )
-    return count
-
-
-def dummy_columns(estimate: Estimate) -> dict[str, Floats]:
+def _dummy_columns(estimate: Estimate) -> dict[str, Floats]:
     """An intercept, and independent dummies that span the absorbed effects with it.
 
     A dependent one would count in statsmodels' small-sample corrections.

@@ -76,7 +76,7 @@ class Plots:
         >>> fit.plot.fit("size", "bedrooms").get_zlabel()
         'price'
         """
-        x, y, ax = _sorted_out(x, y, ax)
+        x, y, ax = _names_and_axes(x, y, ax)
         return cast(
             "Axes", draw_fit(self._estimate, self._covariance, x, y, at, alpha, ax, steps, interval)
         )
@@ -179,7 +179,7 @@ class Plots:
         'Intercept'
         """
         self._estimate.require_one_stage("plot.contour", "Use plot.coefficients().")
-        return cast("Axes", draw_contour(self._estimate, *_sorted_out(x, y, ax), scaled))
+        return cast("Axes", draw_contour(self._estimate, *_names_and_axes(x, y, ax), scaled))
 
     def path(self, ax: Any = None) -> NDArray[Any]:
         """For ridge and the lasso: the slopes and the held-out error against alpha.
@@ -200,7 +200,7 @@ class Plots:
         return cast(NDArray[Any], draw_path(self._estimate, ax))
 
 
-def _sorted_out(x: Any, y: Any, ax: Any) -> tuple[Any, Any, Any]:
+def _names_and_axes(x: Any, y: Any, ax: Any) -> tuple[Any, Any, Any]:
     """The first argument may also be both names in a list or, as in the other plots, the axes."""
     if y is None and isinstance(x, list | tuple) and len(x) in (1, 2):
         x, y = (*x, None)[:2]

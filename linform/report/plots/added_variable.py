@@ -16,7 +16,7 @@ from linform.linalg.projection import Projection
 from linform.printing.numbers import digits_to_resolve, significant
 from linform.report.labels import Labeller
 from linform.report.plots.axes import MEAN_STYLE, MODEL, axes, literal, set_title
-from linform.report.plots.scatter import draw_points
+from linform.report.plots.scatter import bin_means, draw_points
 from linform.report.selection import one_column
 
 # With more rows than this, the eye no longer finds the mean in the cloud.
@@ -51,7 +51,8 @@ def draw_partial(estimate: Estimate, covariance: Covariance, name: Any, ax: Any)
     ends = np.array([x.min(), x.max()])
     ax.plot(ends, slope * ends, color=MODEL, linewidth=2)
     if len(x) > _MANY_ROWS:
-        means = _binned_means(x, y, weights * sample.stands_for)
+        bins = np.quantile(x, np.arange(1, _BINS) / _BINS).searchsorted(x)
+        *means, _ = bin_means(bins, x, y, weights * sample.stands_for)
         ax.plot(*means, linestyle="", color=MODEL, label="Binned means", **MEAN_STYLE)
         ax.legend(loc="upper left" if slope > 0 else "upper right", fontsize="small", frameon=False)
     response = literal(variable_label(design.response))
@@ -69,12 +70,3 @@ def _measure(part: Part, projection: Projection, direction: Floats) -> dict[str,
         residual[block.rows] = projection.residuals(block)
     weights = np.ones(len(part)) if part.weights is None else part.weights
     return {"x": x, "residual": residual, "weight": weights}
-
-
-def _binned_means(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The weighted means of both in bins of x that hold equally many rows."""
-    bins = np.quantile(x, np.arange(1, _BINS) / _BINS).searchsorted(x)
-    mass = np.bincount(bins, weights)
-    filled = mass > 0
-    across, up = (np.bincount(bins, weights * values)[filled] / mass[filled] for values in (x, y))
-    return across, up

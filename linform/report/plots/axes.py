@@ -1,5 +1,6 @@
 """What all plots share: their axes, their colours, and text that stays text."""
 
+from collections.abc import Iterable, Sequence
 from textwrap import fill
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats
+from linform.design.labels import level_label
 from linform.errors import LinformError
 from linform.extras import require
 from linform.printing.sections import typeset
@@ -69,18 +71,18 @@ def literal(text: object, longest: int | None = _LONGEST_NAME) -> str:
     return plain.replace("$", r"\$")
 
 
-def shown(value: object) -> str:
-    """A value of the data, as a caption gives it."""
-    if isinstance(value, float | np.floating):
-        number = float(value)
-        return f"{number:.0f}" if number.is_integer() and abs(number) < 1e10 else f"{number:.6g}"
-    return shown_label(value)
+def value_label(value: object) -> str:
+    """A level, a row's label or a held value as the reports give it, but a time to the second."""
+    if isinstance(value, pd.Timestamp):
+        value = value.tz_localize(None).floor("s")
+    return level_label(value)
 
 
-def shown_label(label: object) -> str:
-    """In full, but a time to the second, and a plain date without one."""
-    text = f"{label:%Y-%m-%d %H:%M:%S}" if isinstance(label, pd.Timestamp) else str(label)
-    return text.removesuffix(" 00:00:00")
+def add_legend(ax: Any, handles: Sequence[Any], names: Iterable[str], **options: Any) -> None:
+    """The names are the user's text."""
+    # Before matplotlib 3.10, a label that starts with an underscore is dropped.
+    labels = [" " + literal(name, 28) for name in names]
+    ax.legend(handles, labels, fontsize="small", frameon=False, **options)
 
 
 def set_title(ax: Any, *lines: str) -> None:
@@ -100,8 +102,8 @@ def span(values: Floats, margin: float = 0.0) -> tuple[float, float]:
     """The range of the values with a margin. It has some width even if they are all the same."""
     low, high = float(values.min()), float(values.max())
     size = max(abs(low), abs(high))
-    reach = (high - low) * margin if high - low > 1e-13 * size else size / 20 or 1.0
-    return low - reach, high + reach
+    padding = (high - low) * margin if high - low > 1e-13 * size else size / 20 or 1.0
+    return low - padding, high + padding
 
 
 def _tidied(ax: Any) -> Any:

@@ -1,6 +1,6 @@
 """The coefficients as dots with intervals: in a list, or along one factor's numbers or dates.
 
-The figures at the right give each effect and the half-width of its interval. Of more than 40 that
+The figures at the right give each effect and its margin of error. Of more than 40 that
 were not asked for by name, those with the largest test statistics are shown.
 """
 
@@ -27,7 +27,7 @@ from linform.report.selection import Selector, as_texts
 
 _MOST_TICKS = 12
 _MOST_SHOWN = 40
-# On one axis, intervals that reach this many times less far than another are too small to read.
+# An interval that ends this many times nearer to zero than another is too small to read beside it.
 _UNREADABLE = 10
 _FIGURE_STYLE = {"va": "center", "fontsize": "small"}
 _BOUNDED = ["estimate", "conf_low", "conf_high"]
@@ -164,8 +164,8 @@ def _units(estimate: Estimate, table: pd.DataFrame) -> Floats:
     Otherwise it is the power of ten nearest to the column's standard deviation given the others,
     which makes the intervals alike in width. A dummy, or a column of like spread, keeps 1.
     """
-    units, reach = np.ones(len(table)), table[_BOUNDED].abs().max(axis=1)
-    if estimate.is_wide or not reach.max() > _UNREADABLE * reach.min():
+    units, extent = np.ones(len(table)), table[_BOUNDED].abs().max(axis=1)
+    if estimate.is_wide or not extent.max() > _UNREADABLE * extent.min():
         return units
     design, unit_errors = estimate.design, estimate.least_squares.unit_errors
     for place, column in enumerate(table.index):
@@ -199,8 +199,9 @@ def _draw_rows(ax: Any, design: Design, table: pd.DataFrame, units: Floats) -> A
 
 
 def _figures(row: Any) -> str:
-    reach = row.conf_high - row.estimate
-    if (decimals := decimals_to_resolve(reach)) is not None:
-        return f"{fixed(row.estimate, decimals)} ± {fixed(reach, decimals)}"
+    """The estimate ± its margin of error."""
+    margin = row.conf_high - row.estimate
+    if (decimals := decimals_to_resolve(margin)) is not None:
+        return f"{fixed(row.estimate, decimals)} ± {fixed(margin, decimals)}"
     estimate = significant(row.estimate)
-    return f"{estimate} ± {significant(reach, 2)}" if np.isfinite(reach) else str(estimate)
+    return f"{estimate} ± {significant(margin, 2)}" if np.isfinite(margin) else str(estimate)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from linform.arrays import Floats
+from linform.arrays import Floats, Indices
 from linform.design.part import Part
 from linform.errors import LinformError, counted
 from linform.inference.diagnostics.influence import RowInfluence
@@ -34,8 +34,8 @@ def draw_diagnostics(estimate: Estimate, ax: Any, labelled: int) -> Any:
         raise LinformError("The fit is exact: every residual is zero, so there is none to plot.")
     measure = partial(_measure, influence=RowInfluence.of(estimate))
     sample = sample_rows(estimate.rows, measure, _MEASURES)
-    judged = sample.frame["standard"].notna().to_numpy()
-    frame, weights = sample.frame[judged], sample.stands_for[judged]
+    has_residual = sample.frame["standard"].notna().to_numpy()
+    frame, weights = sample.frame[has_residual], sample.stands_for[has_residual]
     fitted, residual, standard, leverage, cook = (frame[name].to_numpy() for name in _MEASURES)
     label = partial(label_worst, labels=frame.index, count=labelled)
     size = np.abs(standard)
@@ -55,8 +55,8 @@ def draw_diagnostics(estimate: Estimate, ax: Any, labelled: int) -> Any:
     label(third, fitted, root, size)
 
     title = "Residuals vs leverage"
-    if unjudged := len(judged) - len(frame):
-        title += f" (without {counted(unjudged, 'row')} of leverage 1)"
+    if left_out := len(has_residual) - len(frame):
+        title += f" (without {counted(left_out, 'row')} of leverage 1)"
     _panel(fourth, leverage, standard, weights, title, "Leverage", _STANDARD, within=[0])
     fourth.axhline(0, color=GUIDE, linewidth=0.8, linestyle=":")
     fourth.set_xlim(0, 1.05 * leverage.max() or 1)
@@ -83,6 +83,7 @@ def _measure(part: Part, influence: RowInfluence) -> dict[str, Floats]:
 def _panel(
     ax: Any, x: Floats, y: Floats, weights: Floats, *texts: str, within: Sequence[float] = ()
 ) -> None:
+    """The points with their trend. ``texts`` are the title and the two axes' labels."""
     draw_points(ax, x, y, within)
     draw_trend(ax, x, y, weights, within)
     _name(ax, *texts)
@@ -106,7 +107,6 @@ def _normal_quantiles(ax: Any, standard: Floats, weights: Floats, labels: Any, c
     shares = (weights.cumsum() - weights / 2 + spare) / (total + 2 * spare)
     shown = np.arange(len(order))
     if len(order) > MOST_DOTS:
-        # Evenly spaced on the normal scale, these take in every row of the far tails.
         shown = _thinned(shares, max(count, MOST_DOTS // 8))
     x, y = ndtri(shares[shown]), standard[order[shown]]
     draw_dots(ax, x, y)
@@ -117,7 +117,8 @@ def _normal_quantiles(ax: Any, standard: Floats, weights: Floats, labels: Any, c
     label_worst(ax, x, y, np.abs(y), labels[order[shown]], count)
 
 
-def _thinned(shares: Floats, tail: int) -> Floats:
+def _thinned(shares: Floats, tail: int) -> Indices:
+    """Positions that are evenly spaced on the normal scale, and the ``tail`` at either end."""
     from scipy.special import ndtr
 
     body = shares[:-1].searchsorted(ndtr(np.linspace(-5, 5, MOST_DOTS // 2)))
@@ -131,15 +132,15 @@ def _cook_contours(ax: Any, rank: float) -> None:
     ax.set_ylim(bottom, top)
     leverage = np.linspace(0, min(ax.get_xlim()[1], 1), 200)[1:]
     for distance, sign in product((0.5, 1.0), (1, -1)):
-        reach = sign * np.sqrt(distance * rank * (1 - leverage) / leverage)
-        if rank and bottom < reach[-1] < top:
-            ax.plot(leverage, reach, "--", color=GUIDE, linewidth=0.9)
+        contour = sign * np.sqrt(distance * rank * (1 - leverage) / leverage)
+        if rank and bottom < contour[-1] < top:
+            ax.plot(leverage, contour, "--", color=GUIDE, linewidth=0.9)
             # Near leverage 1 all contours meet, and so would their names.
-            named = np.abs(reach) >= min(0.3 * top, -0.3 * bottom)
+            named = np.abs(contour) >= min(0.3 * top, -0.3 * bottom)
             place = max(int(named.sum()) - 1, 0)
             ax.annotate(
                 f"Cook {distance:g}",
-                (leverage[place], reach[place]),
+                (leverage[place], contour[place]),
                 ha="right",
                 va="top" if sign > 0 else "bottom",
                 color=GUIDE,

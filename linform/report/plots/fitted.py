@@ -25,13 +25,13 @@ from linform.report.plots.axes import (
     LEVELS,
     MEAN_STYLE,
     MODEL,
+    add_legend,
     axes,
     literal,
     matplotlib,
     set_title,
     show_dates,
-    shown,
-    shown_label,
+    value_label,
 )
 from linform.report.plots.descent import at_steps
 from linform.report.plots.scatter import MOST_DOTS, draw_dots, draw_points, some_rows
@@ -87,11 +87,18 @@ def _levels(curves: Curves, name: str) -> list[Any] | None:
     return [0, 1] if is_dummy else None
 
 
+def _setting(name: str, value: object) -> str:
+    """``name = value``, with no-break spaces that keep it on one line."""
+    if isinstance(value, float | np.floating) and not float(value).is_integer():
+        value = f"{value:.6g}"
+    return f"{literal(name, 24)} = {literal(value_label(value), 24)}".replace(" ", "\xa0")
+
+
 class _Line(NamedTuple):
-    """One group's fitted mean and the half-width of its interval, at each step or level."""
+    """One group's fitted mean and its margin of error, at each step or level."""
 
     mean: Floats
-    reach: Floats
+    margin: Floats
     color: str
 
 
@@ -112,17 +119,17 @@ class _FitPlot:
         group = np.zeros(len(curves.data), int) if by is None else self._codes(by, groups[by])
         steps = self._steps(x, group) if levels is None else levels
         grid = curves.on_grid(groups | {x: steps}, self.held, self.alpha)
-        means, reaches = grid.reshape(2, -1, len(steps))
+        means, margins = grid.reshape(2, -1, len(steps))
         if self.interval == "prediction":
-            reaches = np.hypot(reaches, self._noise_reach())
-            if np.isnan(reaches).all():
+            margins = np.hypot(margins, self._noise_margin())
+            if np.isnan(margins).all():
                 raise LinformError(
                     "This fit has no prediction intervals, and get_prediction says why. Leave out "
                     "interval= for the curve alone."
                 )
 
         ax = axes(ax)
-        fitted = list(map(_Line, means, reaches, LEVELS if by else [MODEL]))
+        fitted = list(map(_Line, means, margins, LEVELS if by else [MODEL]))
         if levels is None:
             marks = self._draw_curves(
                 ax, as_floats(curves.data[x]), as_floats(steps), group, fitted
@@ -130,18 +137,16 @@ class _FitPlot:
         else:
             marks = self._draw_means(ax, self._codes(x, levels), group, fitted)
         if by is not None:
-            # Before matplotlib 3.10, a label that starts with an underscore is dropped.
-            names = [" " + literal(shown_label(level), 24) for level in groups[by] or ()]
-            ax.legend(marks, names, title=literal(by), fontsize="small", frameon=False)
+            add_legend(ax, marks, map(value_label, groups[by] or ()), title=literal(by))
         if levels is not None:
-            names = [literal(shown_label(level), 24) for level in levels]
+            names = [literal(value_label(level), 24) for level in levels]
             ax.set_xticks(
                 range(len(levels)), names, rotation=90 if sum(map(len, names)) > 50 else 0
             )
         ax.set_xlabel(self._axis_name(ax.xaxis, x))
         ax.set_ylabel(self._response)
         title = "Fitted mean"
-        if np.isfinite(reaches).any():
+        if np.isfinite(margins).any():
             title += f" with its {100 * (1 - self.alpha):g}% {self.interval} interval"
             if self.interval == "prediction" and curves.estimate.weighted:
                 title += " (at the average weight)"
@@ -196,10 +201,7 @@ class _FitPlot:
 
     @property
     def _caption(self) -> str:
-        pairs = islice(self.held.items(), _MOST_HELD)
-        settings = [f"{literal(name, 24)} = {literal(shown(value), 24)}" for name, value in pairs]
-        # No-break spaces keep each setting on one line.
-        settings = [setting.replace(" ", "\xa0") for setting in settings]
+        settings = [_setting(*pair) for pair in islice(self.held.items(), _MOST_HELD)]
         if len(self.held) > _MOST_HELD:
             settings.append("…")
         if len(self.held) + len(self.varied) < self.curves.data.shape[1]:
@@ -215,8 +217,8 @@ class _FitPlot:
         ends = pd.concat([by_group.min(), by_group.max()]).dropna()
         return pd.concat([steps, ends]).drop_duplicates().sort_values(ignore_index=True)
 
-    def _noise_reach(self) -> float:
-        """The half-width of the interval that a new row's own noise would need."""
+    def _noise_margin(self) -> float:
+        """The margin of error that a new row's own noise would need."""
         estimate = self.curves.estimate
         if estimate.withheld:
             return np.nan
@@ -229,11 +231,11 @@ class _FitPlot:
         """Of several groups, each is drawn only over the range of its own rows."""
         self._draw_rows(ax, x, group, lines)
         marks = []
-        for number, (mean, reach, color) in enumerate(lines):
+        for number, (mean, margin, color) in enumerate(lines):
             own = x[(group == number) & np.isfinite(x)] if len(lines) > 1 else steps
             seen = (own.min(initial=np.inf) <= steps) & (steps <= own.max(initial=-np.inf))
-            across, mean, reach = steps[seen], mean[seen], reach[seen]
-            ax.fill_between(across, mean - reach, mean + reach, color=color, alpha=0.2, lw=0)
+            across, mean, margin = steps[seen], mean[seen], margin[seen]
+            ax.fill_between(across, mean - margin, mean + margin, color=color, alpha=0.2, lw=0)
             style = MEAN_STYLE if len(across) == 1 else {}
             marks += ax.plot(across, mean, color=color, linewidth=2, **style)
         return marks
@@ -247,11 +249,11 @@ class _FitPlot:
         jitter = np.random.default_rng(0).uniform(-0.35, 0.05, len(group)) * width
         self._draw_rows(ax, level + shifts[group] + jitter, group, lines)
         marks = []
-        for number, (mean, reach, color) in enumerate(lines):
+        for number, (mean, margin, color) in enumerate(lines):
             seen = np.unique(level[(group == number) & (level >= 0)])
             across = seen + shifts[number] + 0.25 * width
             style = {"color": color, "linestyle": "", "elinewidth": 2, **MEAN_STYLE}
-            marks.append(ax.errorbar(across, mean[seen], reach[seen], **style))
+            marks.append(ax.errorbar(across, mean[seen], margin[seen], **style))
         return marks
 
     def _draw_rows(self, ax: Any, x: Floats, group: Indices, lines: Sequence[_Line]) -> None:

@@ -9,7 +9,15 @@ from linform.errors import LinformError
 from linform.inference.estimate import Estimate
 from linform.inference.regression import problem_of
 from linform.report.labels import Labeller
-from linform.report.plots.axes import DATA, GUIDE, LEVELS, literal, set_title, several_axes
+from linform.report.plots.axes import (
+    DATA,
+    GUIDE,
+    LEVELS,
+    add_legend,
+    literal,
+    set_title,
+    several_axes,
+)
 from linform.solvers import PenaltyPath
 
 _MOST_NAMED, _MOST_DRAWN = 6, 300
@@ -55,10 +63,6 @@ def _draw_slopes(ax: Any, path: PenaltyPath, alpha: float, design: Design) -> No
         ax.plot(path.alphas, path.slopes[:, column], color=color)[0]
         for column, color in zip(named, LEVELS, strict=False)
     ]
-    # Before matplotlib 3.10, a label that starts with an underscore is dropped.
     names = (Labeller().coefficient(design, design.intercept + slope) for slope in named.tolist())
-    labels = [" " + literal(name, 28) for name in names]
-    ax.legend(
-        lines, labels, fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1)
-    )
+    add_legend(ax, lines, names, loc="upper left", bbox_to_anchor=(1, 1))
     ax.set_ylabel("Standardised slope")

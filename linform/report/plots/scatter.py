@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from linform.arrays import Floats, Indices
-from linform.report.plots.axes import DATA, MODEL, literal, matplotlib, shown_label, span
+from linform.report.plots.axes import DATA, MODEL, literal, matplotlib, span, value_label
 
 MOST_DOTS = 4_000
 
@@ -59,15 +59,18 @@ def draw_trend(
     """Local linear regression with tricube weights, on the means of narrow bins."""
     if len(x) < 8:
         return
-    bins, _ = _binned(x, _TREND_BINS, within)
-    mass = np.bincount(bins, weights)
-    filled = mass > 0
-    mass = mass[filled]
-    x, y = (np.bincount(bins, weights * values)[filled] / mass for values in (x, y))
+    x, y, mass = bin_means(_binned(x, _TREND_BINS, within)[0], x, y, weights)
     if len(x) > 2:
         # R's span of two thirds suits a few dozen rows. More rows can show finer detail.
         y = local_linear(x, y, mass, share=float(np.clip(1.7 * mass.sum() ** -0.2, 0.1, 2 / 3)))
     ax.plot(x, y, color=MODEL, linewidth=1.6)
+
+
+def bin_means(bins: Indices, x: Floats, y: Floats, weights: Floats) -> tuple[Floats, ...]:
+    """For each bin that has any weight: the weighted means of x and y, and that weight."""
+    mass, x_sums, y_sums = (np.bincount(bins, each) for each in (weights, weights * x, weights * y))
+    filled = mass > 0
+    return x_sums[filled] / mass[filled], y_sums[filled] / mass[filled], mass[filled]
 
 
 def local_linear(x: Floats, y: Floats, mass: Floats, share: float) -> Floats:
@@ -86,12 +89,12 @@ def local_linear(x: Floats, y: Floats, mass: Floats, share: float) -> Floats:
     return smooth
 
 
-def label_worst(ax: Any, x: Floats, y: Floats, badness: Floats, labels: Any, count: int) -> None:
+def label_worst(ax: Any, x: Floats, y: Floats, severity: Floats, labels: Any, count: int) -> None:
     """Name the worst rows by their index labels, each on the side that has room."""
     count = min(count, len(x))
     if not count:
         return
-    worst = np.argpartition(-badness, count - 1)[:count]
+    worst = np.argpartition(-severity, count - 1)[:count]
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
     taken: list[tuple[float, float]] = []
     for row in worst[np.argsort(-y[worst])]:
@@ -103,7 +106,7 @@ def label_worst(ax: Any, x: Floats, y: Floats, badness: Floats, labels: Any, cou
         side = -1 if across > 0.6 else 1
         parts = labels[row] if isinstance(labels[row], tuple) else [labels[row]]
         ax.annotate(
-            literal(", ".join(map(shown_label, parts)), 24),
+            literal(", ".join(map(value_label, parts)), 24),
             (x[row], y[row]),
             xytext=(across + side * (0.015 if height == up else 0.05), height),
             textcoords="axes fraction",
