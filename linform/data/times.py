@@ -29,6 +29,12 @@ def as_given(distinct: Any, column: Any) -> Any:
     return distinct.date if given == "date" else distinct
 
 
+def printed(value: Any) -> str:
+    """The value as text. A time leaves out 00:00:00."""
+    is_time = isinstance(value, datetime.datetime | datetime.timedelta)
+    return str(value).removesuffix(" 00:00:00") if is_time else str(value)
+
+
 def as_held(value: Any) -> Any:
     """A constant as a column would hold it, since pandas equates no date with a timestamp."""
     if type(value) in (list, tuple, set):

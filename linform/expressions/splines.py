@@ -14,6 +14,7 @@ import pandas as pd
 
 from linform import limits
 from linform.arrays import Floats, Mask
+from linform.data.times import printed
 from linform.errors import FormulaError
 
 State = Mapping[str, Any]
@@ -82,7 +83,7 @@ def _b_splines(state: State, x: Floats, order: int = 0) -> Floats:
     distances = x - knots[:, None]
     reached = distances >= 0
     reached[-1] = distances[-1] > 0  # the last interval holds its upper bound
-    splines = (reached[:-1] > reached[1:]).astype(np.float64)
+    splines: Floats = (reached[:-1] > reached[1:]).astype(np.float64)
     for d in range(1, degree + 1):
         places = np.arange(len(splines)) + 1
         lower, upper = np.maximum(places - d, 0), np.minimum(places, len(knots) - 1)
@@ -263,7 +264,8 @@ def _slopes(splines: Splines, x: Floats, on_knot: Mask) -> Floats:
 
 def _quantiles(x: Floats, count: int) -> Floats:
     """This many, evenly spaced. NumPy sorts sooner than it selects several places."""
-    return np.quantile(np.sort(x), np.linspace(0, 1, count + 2)[1:-1], overwrite_input=True)
+    shares = np.linspace(0, 1, count + 2)[1:-1]
+    return np.asarray(np.quantile(np.sort(x), shares, overwrite_input=True))
 
 
 def _inner_count(df: int | None, knots: Any, columns_without_knots: int) -> int:
@@ -299,7 +301,7 @@ def _shown(value: float, origin: Any) -> str:
     if origin is None or not np.isfinite(value):
         return f"{value:.10g}"
     time = origin.as_unit("ms") + pd.Timedelta(np.timedelta64(round(value * 86_400e3), "ms"))
-    return str(time).removesuffix(" 00:00:00")
+    return printed(time)
 
 
 def _undefined_where_absent(x: Floats, basis: Floats) -> Floats:

@@ -4,6 +4,7 @@ import numpy as np
 import patsy
 import pytest
 from numpy.testing import assert_allclose
+from scipy.interpolate import BSpline
 
 import linform as lf
 from linform.expressions import splines
@@ -89,3 +90,18 @@ def test_ns_has_the_columns_of_r(settings, tmp_path):
 def test_ns_refuses_a_column_whose_quantiles_are_all_on_a_bound():
     with pytest.raises(lf.LinformError, match="falls on a bound"):
         lf.ols("y ~ ns(x, df=2)", {"x": [0, 0, 0, 0, 1, 2], "y": [1, 2, 3, 4, 5, 7]})
+
+
+@pytest.mark.parametrize("degree", [0, 1, 3, 5])
+@pytest.mark.parametrize("knots", [KNOTS, KNOTS + 1e6, [0, 0, 1, 1, 1, 2], [0, 1, 2, 2]])
+def test_b_splines_are_scipys_also_where_knots_are_tied(knots, degree):
+    x = np.append(np.linspace(knots[0], knots[-1], 30), knots)
+    coefficients = np.eye(len(knots) + degree - 1)
+    expected = BSpline(np.pad(knots, degree, mode="edge"), coefficients, degree)(x)
+    found = splines.b_basis({"knots": knots, "degree": degree, "include_intercept": True}, x)
+    assert_allclose(found, expected, rtol=1e-13)
+
+
+def test_a_lone_number_as_knots_is_refused():
+    with pytest.raises(lf.FormulaError, match=r"list of places.*give df"):
+        lf.ols("y ~ bs(x, knots=2)", {"x": KNOTS, "y": KNOTS})
