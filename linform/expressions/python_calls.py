@@ -7,6 +7,7 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from operator import attrgetter
+from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -16,6 +17,9 @@ import pandas as pd
 
 from linform.data.columns import Values, as_floats, normalize
 from linform.expressions.values import computed, widened
+
+_STANDARD_LIBRARY = PurePath(pickle.__file__).parent
+_LINFORM = PurePath(__file__).parents[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +74,19 @@ class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
         return len(self._shared) - 1
 
     def reducer_override(self, value: Any) -> Any:
-        """cloudpickle would only name the calling module's functions, if it can be imported."""
-        if isinstance(value, FunctionType) and value.__globals__ is self._callers_globals:
+        """cloudpickle would only name a function that can be imported. That suits a library's."""
+        if isinstance(value, FunctionType) and (
+            value.__globals__ is self._callers_globals or not _is_installed(value)
+        ):
             return self._dynamic_function_reduce(value)
         return super().reducer_override(value)
+
+
+def _is_installed(function: FunctionType) -> bool:
+    """Whether the function belongs to Python or to a package, and not to the caller's project."""
+    path = PurePath(function.__globals__.get("__file__") or _STANDARD_LIBRARY)
+    is_packaged = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return is_packaged or path.is_relative_to(_STANDARD_LIBRARY) or path.is_relative_to(_LINFORM)
 
 
 class _CopyReader(pickle.Unpickler):
