@@ -29,8 +29,8 @@ class ColumnType(NamedTuple):
         ``number``, ``boolean``, ``date``, ``duration``, ``text``, or ``other`` for labels of any
         other type or of several.
     dtype
-        int64, float64 or bool, whatever the width; for times, the dtype with its zone, resolution
-        or frequency. None for labels, and where a saved fit does not tell.
+        int64 whatever the width, float64, float32 or bool; for times, the dtype with its zone,
+        resolution or frequency. None for labels, and where a saved fit does not tell.
     """
 
     kind: str
@@ -41,7 +41,7 @@ class ColumnType(NamedTuple):
     def of(cls, values: Any) -> "ColumnType":
         dtype = values.dtype
         if numeric := _NUMERIC_TYPES.get(dtype.kind):
-            return numeric
+            return _FLOAT32 if dtype == np.float32 else numeric
         if isinstance(dtype, pd.StringDtype):
             return cls("text")
         if isinstance(dtype, pd.CategoricalDtype):
@@ -54,7 +54,8 @@ class ColumnType(NamedTuple):
         """The same values in this type, or a refusal.
 
         Arithmetic does not tell 2 from 2.0, or one resolution of time from another. Those are
-        converted only if ``exact``, and only where nothing is lost: 2.5 stays as it is.
+        converted only if ``exact``. Floats then get the fitted precision, but nothing is rounded to
+        an integer or a coarser time: 2.5 stays as it is.
         """
         given = ColumnType.of(values)
         if given == self or not has_values(values):
@@ -122,6 +123,7 @@ class ColumnType(NamedTuple):
         )
 
 
+_FLOAT32 = ColumnType("number", np.dtype(np.float32))
 _NUMERIC_TYPES = {
     "b": ColumnType("boolean", _BOOLEANS),
     "f": ColumnType("number", _FLOATS),
@@ -150,11 +152,12 @@ def _decoded(values: Any) -> Values:
 
 
 def _stored_as(dtype: Any, values: Any) -> Any:
-    """In this dtype, or in its nullable form, unless that would change a value."""
+    """In this dtype, or in its nullable form, unless that would change an integer or a time."""
     if values.ndim > 1 or ColumnType.of(values).dtype == dtype:
         return values
-    if dtype == _FLOATS:
-        return np.asarray(as_numbers(values), np.float64)
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return np.asarray(as_numbers(values), dtype)
     try:
         with np.errstate(all="ignore"):
             stored = pd.Series(values).astype({"i": "Int64", "b": "boolean"}.get(dtype.kind, dtype))

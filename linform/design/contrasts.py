@@ -17,7 +17,7 @@ import patsy
 from linform import limits
 from linform.arrays import Floats, Indices
 from linform.data.columns import kind_of
-from linform.data.times import as_held
+from linform.data.times import as_held, printed
 from linform.errors import FormulaError, listing
 
 # Past this many levels, a contrast's matrix of levels by levels is a large allocation.
@@ -147,6 +147,8 @@ def make_contrast(code: str, levels: Sequence[Any], given: Any, n_columns: int) 
     if type(given) is patsy.Treatment:
         reference = _reference(code, levels, given.reference)
         return Contrast(levels, reference, names_reference=given.reference is not None)
+    if type(given) is patsy.Sum and given.omit is not None:
+        given = patsy.Sum(levels[_reference(code, levels, given.omit)])
     if (given is patsy.Poly or isinstance(given, patsy.Poly)) and len(levels) > limits.DEGREE + 1:
         raise FormulaError(
             f"{code} has {len(levels):,} levels, so its polynomial would pass the limit of degree "
@@ -183,18 +185,28 @@ def _coding(given: Any, levels: Sequence[Any], full: bool) -> Coding:
 
 
 def _reference(code: str, levels: Sequence[Any], reference: Any) -> int:
-    """As in patsy, a level's value comes before its position. Among numbers, it is never one."""
+    """As in patsy, a level's value comes before its position. Among numbers, it is never one.
+
+    A level that is not text, such as a date or an interval, may be named as it prints.
+    """
     if reference is None:
         return 0
     if isinstance(reference, Hashable) and reference in (places := Contrast(levels).positions):
         return places[reference]
+    if isinstance(reference, str) and reference in (names := [*map(printed, levels)]):
+        return names.index(reference)
     may_be_position = isinstance(reference, int) and "number" not in map(kind_of, levels)
     if may_be_position and -len(levels) <= reference < len(levels):
         return int(reference % len(levels))
     raise FormulaError(
         f"The reference level {reference!r} of {code} is in none of the rows used. "
-        f"Choose one of {listing(map(repr, levels), 10)}."
+        f"Choose one of {listing(map(_spelling, levels), 10)}."
     )
+
+
+def _spelling(level: Any) -> str:
+    """How a formula can name the level."""
+    return repr(level if isinstance(level, int | float) else printed(level))
 
 
 def kronecker(

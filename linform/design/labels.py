@@ -6,9 +6,9 @@ patsy's ``C(period, Treatment(-1))[T.-5]`` reads ``period = -5``, and ``Q("MS.Zo
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any, NamedTuple
 
+from linform.data.times import printed
 from linform.design.absorbed_factor import AbsorbedFactor
 from linform.design.contrasts import Contrast
 from linform.design.design import Design
@@ -85,7 +85,7 @@ def level_label(level: Any) -> str:
     """A whole number has no decimals, and a date no time of day."""
     if isinstance(level, float) and level.is_integer() and abs(level) < 1e16:
         return f"{level:z.0f}"
-    return str(level).removesuffix(" 00:00:00") if isinstance(level, datetime) else str(level)
+    return printed(level)
 
 
 def interaction_label(labels: Sequence[str]) -> str:

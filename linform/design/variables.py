@@ -98,12 +98,8 @@ def summarise(factor: Expression, frame: ModelFrame) -> ValueSummary:
             f"{factor.code} is a single value, not one for each row. A term must use a column."
         )
     kind, width = kind_of(value), _width(value, frame)
-    if factor.bare_and and kind != "boolean":
-        interaction = ":".join(map(str.strip, factor.code.split("&")))
-        raise FormulaError(
-            f"{factor.code} would be the bitwise and of numbers. For their interaction, write "
-            f"{interaction}. If the bits are meant, write I({factor.code})."
-        )
+    if factor.refusal_of_bits and kind != "boolean":
+        raise FormulaError(factor.refusal_of_bits)
     if not (factor.forced or kind in ("boolean", "label")):
         return ValueSummary(kind, width, value.dtype == _FLOAT32)
     if width > 1:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from linform import limits
 from linform.errors import FormulaError, counted, listing
-from linform.expressions.functions import PACKS, PURE, TAKES_SETTINGS
+from linform.expressions.functions import PACKS, PURE, RANKINGS, TAKES_SETTINGS
 from linform.expressions.nodes import (
     Constant,
     Learned,
@@ -31,7 +31,6 @@ _SYMBOLS = {
     **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
     **{"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "negative": "-", "invert": "~"},
 }
-_RANKINGS = ("less", "less_equal", "greater", "greater_equal", "between")
 
 
 class NotFromData(FormulaError):
@@ -60,7 +59,7 @@ class Calls:
         if isinstance(ufunc, np.ufunc) and len(args) != ufunc.nin:
             hint = " For another base, divide: log(x) / log(2)." if name == "log" else ""
             raise FormulaError(f"{name} takes {counted(ufunc.nin, 'argument')}.{hint}")
-        if name in _RANKINGS and any(isinstance(constant_value(a), str) for a in args[:3]):
+        if name in RANKINGS and any(isinstance(constant_value(a), str) for a in args[:3]):
             args = [self._learned("ordered", [a], {}) if varies(a) else a for a in args]
         if name not in PACKS:
             for operand in args[:1] if name in TAKES_SETTINGS else (*args, *options.values()):

@@ -226,4 +226,6 @@ def _secant(
 def _evaluate(scope: Scope, node: Node, column: str, x: Floats) -> Floats:
     """With the rows along the last axis."""
     table = Table({**scope.table.columns, column: x}, scope.table.index)
-    return as_floats(computed(Scope(table, scope.states).value(node))).T
+    # The column's fitted type may be too coarse for a small step.
+    types = {name: each for name, each in scope.states.types.items() if name != column}
+    return as_floats(computed(Scope(table, States(scope.states.values, types=types)).value(node))).T

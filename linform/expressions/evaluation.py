@@ -16,7 +16,7 @@ from linform.data.table import Table
 from linform.data.times import as_held
 from linform.errors import DataError, FormulaError
 from linform.expressions import python_calls
-from linform.expressions.functions import LEAVES_GAPS, NEEDS_INTEGERS, PURE
+from linform.expressions.functions import LEAVES_GAPS, NEEDS_INTEGERS, PURE, RANKINGS
 from linform.expressions.nodes import (
     Call,
     Column,
@@ -272,7 +272,8 @@ class Scope:
 
     def _operand(self, parent: Pure, node: Node, exact: bool) -> Any:
         if varies(node, self.states.values):
-            return self.value(node, exact)
+            # Whether x > 0.1 holds may depend on the precision in which x is stored.
+            return self.value(node, exact or (parent.name in RANKINGS and isinstance(node, Column)))
         value = self.setting(node)
         if isinstance(value, pd.Series):
             value = value.to_dict() if parent.name in ("map", "replace") else value.tolist()

@@ -17,6 +17,7 @@ import patsy.builtins
 
 from linform.arrays import Floats
 from linform.data.columns import normalize
+from linform.data.times import printed
 from linform.expressions import operators
 from linform.expressions.values import (
     Deferred,
@@ -47,7 +48,7 @@ def _astype(column: pd.Series, dtype: Any) -> pd.Series:
     """Missing values pass through a cast that would fail on them."""
     if column.dtype.kind in "Mm" and dtype in ("str", "string"):
         # pandas shows or omits midnight, and fractions of a second, by what the other rows hold.
-        text = {time: str(time).removesuffix(" 00:00:00") for time in column.dropna().unique()}
+        text = {time: printed(time) for time in column.dropna().unique()}
         return column.map(text).astype(object)
     # A column of numbers is cast to objects only to make a factor of it.
     cast = column.dropna().astype("category" if dtype in ("object", "O") else dtype)
@@ -69,6 +70,12 @@ def _fillna(column: pd.Series, value: Any) -> pd.Series:
         return column.cat.set_categories(levels).fillna(value)
     cells = column if isinstance(column.dtype, np.dtype) else column.astype(object)
     return cells.where(column.notna(), value)
+
+
+def _map(column: pd.Series, mapping: Any) -> pd.Series:
+    if type(mapping) is dict:
+        mapping = dict(zip(operators.as_cells_of(column, mapping), mapping.values(), strict=True))
+    return column.map(mapping)
 
 
 def _accessor(accessor: str, name: str, column: pd.Series, *args: Any, **options: Any) -> Any:
@@ -122,14 +129,14 @@ def _series_functions() -> dict[str, Callable[..., Any]]:
     table: dict[str, Callable[..., Any]] = {
         "fillna": partial(_on_series, _fillna, False),
         "astype": partial(_on_series, _astype, True),
-        "notin": partial(_on_series, lambda column, values: ~column.isin(values), True),
+        "map": partial(_on_series, _map, False),
         "cut": partial(_on_series, pd.cut, True),
         "digitize": partial(_on_series, np.digitize, True),
         "interp": partial(_on_series, np.interp, True),
     }
-    for name in ("isna", "notna", "replace", "map"):
+    for name in ("isna", "notna", "replace"):
         table[name] = partial(_on_series, partial(_method, name), False)
-    for name in ("isin", "between", "clip", "round"):
+    for name in ("clip", "round"):
         table[name] = partial(_on_series, partial(_method, name), True)
     for accessor, names in _ACCESSORS.items():
         for name in names.split():
@@ -157,6 +164,9 @@ PURE: dict[str, Callable[..., Any]] = {
     **_ufuncs(),
     **_series_functions(),
     "where": operators.where,
+    "between": operators.between,
+    "isin": operators.is_in,
+    "notin": lambda x, items: operators.comparison(operator.eq, operators.is_in(x, items), False),
     "raw_poly": lambda *args, degree: operators.arithmetic(partial(_monomials, degree), *args),
     "column": lambda x, index: Deferred(lambda block: block[:, index], (x,)),
     "values": lambda x: x,
@@ -168,6 +178,8 @@ PURE: dict[str, Callable[..., Any]] = {
 
 #: The functions that gather their arguments, for another call to take apart.
 PACKS = frozenset({"list", "tuple"})
+#: The functions that put values in order.
+RANKINGS = frozenset({"less", "less_equal", "greater", "greater_equal", "between"})
 #: The functions for which 3 is not the same as 3.0, or 2**53 + 1 as 2**53.
 NEEDS_INTEGERS = frozenset(
     {"astype", "isin", "notin", "map", "replace", "equal", "not_equal", "bitwise_and", "bitwise_or"}

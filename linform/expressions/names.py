@@ -178,10 +178,12 @@ class Names:
         return self.exact_column(same[0]) if len(same) == 1 else None
 
 
+REFERENCE_HINT = "To choose the reference, write C(x, Treatment('level'))"
 _FROM_R = {
     **dict.fromkeys(("factor", "c"), "For a category, write C(x)"),
     "ln": "Write log(x)",
-    "relevel": "To choose the reference, write C(x, Treatment('level'))",
+    "ifelse": "Write np.where(condition, a, b)",
+    "relevel": REFERENCE_HINT,
     "offset": "Subtract it from the response: I(y - x)",
 }
 

@@ -1,16 +1,19 @@
 """Arithmetic in float64, comparisons and logic, under which a missing value stays missing."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from linform.arrays import Floats
+from linform.data.column_types import ColumnType, has_values
 from linform.data.columns import as_floats, as_moments, as_numbers, kind_of, normalize
-from linform.errors import FormulaError
+from linform.errors import FormulaError, listing
 from linform.expressions.values import (
     Deferred,
     as_series,
@@ -24,6 +27,15 @@ from linform.expressions.values import (
 )
 
 _EXACT_FLOATS = 2.0**53
+_NUMERIC = {"number", "boolean"}
+_ONE_ZONE = "only one of these times has a time zone. Give the other one too"
+# For each of pandas' words for `inclusive`, the comparisons with the lower and the upper bound.
+_BETWEEN = {
+    "both": (operator.ge, operator.le),
+    "left": (operator.ge, operator.lt),
+    "right": (operator.gt, operator.le),
+    "neither": (operator.gt, operator.lt),
+}
 
 
 def arithmetic(function: Callable[..., Floats], *args: Any) -> Any:
@@ -103,14 +115,18 @@ def keep_integers(name: str, args: list[Any], result: Any) -> Any:
 
 def comparison(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     left, right = computed(left), computed(right)
+    if is_column(left):
+        right = _read_as(left.dtype, right)
+    elif is_column(right):
+        left = _read_as(right.dtype, left)
     kinds = {kind_of(left), kind_of(right)}
-    if kinds & {"number", "boolean"} and not kinds <= {"number", "boolean"}:
+    if kinds & _NUMERIC and not kinds <= _NUMERIC:
         # Unconverted text would never equal a number, and say nothing.
         left, right = as_numbers(left), as_numbers(right)
     elif kinds == {"date"}:
         left, right = as_moments(left), as_moments(right)
         if _has_zone(left) != _has_zone(right):  # pandas would call them unequal, and say nothing
-            raise FormulaError("only one of these times has a time zone. Give the other one too")
+            raise FormulaError(_ONE_ZONE)
     if isinstance(left, pd.Series) or isinstance(right, pd.Series):
         left, right = as_series((left, right))
         dtypes = [getattr(x, "dtype", None) for x in (left, right)]
@@ -118,6 +134,59 @@ def comparison(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any
             left, right = left.astype(object), right.astype(object)
     result = compare(left, right)
     return with_gaps(result, gaps_of(left, right)) if is_column(result) else result
+
+
+def between(values: Any, left: Any, right: Any, inclusive: str = "both") -> Any:
+    if inclusive not in _BETWEEN:
+        raise FormulaError(f"inclusive must be one of {listing(map(repr, _BETWEEN))}")
+    (above, below), values = _BETWEEN[inclusive], computed(values)
+    bounds = comparison(above, values, left), comparison(below, values, right)
+    return logical(operator.and_, *bounds)
+
+
+def is_in(values: Any, items: Any) -> Any:
+    column = series(values)
+    if is_list_like(items):
+        items = as_cells_of(column, items)
+    found = widened(column).isin(items)
+    return with_gaps(found, gaps_of(column)) if is_column(values) else bool(found.iloc[0])
+
+
+def as_cells_of(column: pd.Series, constants: Iterable[Any]) -> list[Any]:
+    """Constants to look for in a column. pandas would pass over those of another type."""
+    held = ColumnType.of(column)
+    cells = [_read_as(held.dtype, constant) for constant in constants]
+    given = list(compress(cells, pd.Series(cells, dtype=object).notna()))
+    if held.kind == "other" or not given or not has_values(column):
+        return cells
+    kinds = _NUMERIC if held.kind in _NUMERIC else {"label" if held.kind == "text" else held.kind}
+    if not any(kind_of(cell) in kinds for cell in given):
+        raise FormulaError(f"{given[0]!r} is not of the column's type, which is {held.kind}")
+    zone = getattr(held.dtype, "tz", None)
+    if held.kind == "date" and any(_has_zone(cell) != (zone is not None) for cell in given):
+        raise FormulaError(_ONE_ZONE)
+    return cells
+
+
+def _read_as(dtype: Any, constant: Any) -> Any:
+    """A constant as a column of this type would hold it: text as a time, 0.1 in float32."""
+    if isinstance(constant, float) and dtype == np.float32:
+        return float(np.float32(constant))
+    is_period = isinstance(dtype, pd.PeriodDtype)
+    kind = "M" if is_period else getattr(dtype, "kind", None)
+    if kind == "M" and isinstance(constant, int):
+        raise FormulaError(
+            f"{constant} is a number, not a date. Write a date as text, such as '2020-01-31', or "
+            "take the column's .dt.year"
+        )
+    if kind not in ("M", "m") or not isinstance(constant, str):
+        return constant
+    if is_period:
+        return pd.Period(constant, dtype.freq)
+    if kind == "m":
+        return pd.Timedelta(constant)
+    time = pd.Timestamp(constant)
+    return time if time.tz else time.tz_localize(getattr(dtype, "tz", None))
 
 
 def _has_zone(times: Any) -> bool:
@@ -154,7 +223,7 @@ def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
     truth = as_floats(_truth(condition))
     branches = [computed(branch) for branch in (chosen, otherwise)]
     kinds = {kind_of(branch) for branch in branches}
-    if kinds <= {"number", "boolean"} and not any(isinstance(b, pd.Series) for b in branches):
+    if kinds <= _NUMERIC and not any(isinstance(b, pd.Series) for b in branches):
         wide = [widened(series(b)).to_numpy() if np.ndim(b) == 1 else b for b in branches]
         return with_gaps(np.where(truth == 1, *wide), np.isnan(truth))
     objects = [series(b).to_numpy(object) if is_column(b) else b for b in branches]

@@ -73,7 +73,11 @@ class Translator:
         if isinstance(tree.op, ast.BitXor) and any(isinstance(arg, Constant) for arg in args):
             raise FormulaError(POWER_HINT.format(*map(operand_text, args)) + ".")
         if isinstance(tree.op, ast.BitOr) and args[0].text == "1":
-            raise FormulaError(f"There are no random effects. For fixed ones: C({args[1].text}).")
+            group = args[1].text
+            raise FormulaError(
+                f"There are no random effects. For fixed ones, write C({group}), or absorb them: "
+                f"y ~ x | {group}."
+            )
         return self._operation(tree, *OPERATORS[type(tree.op)], args)
 
     def _unaryop(self, tree: ast.UnaryOp) -> Node:

@@ -15,7 +15,7 @@ from linform.data.table import Table
 from linform.errors import FormulaError
 from linform.expressions.calls import NotFromData
 from linform.expressions.functions import is_contrast, own_name
-from linform.expressions.names import AbsentColumn, Names, Namespace
+from linform.expressions.names import REFERENCE_HINT, AbsentColumn, Names, Namespace
 from linform.expressions.nodes import (
     Column,
     Constant,
@@ -39,7 +39,8 @@ _C_PARAMETERS = ("data", "contrast", "levels")
 class Expression:
     """One expression of a formula. For ``C(x, ...)``, ``node`` is x's and ``forced`` is True.
 
-    ``bare_and`` marks ``a & b`` outside any call, where it may be meant as an interaction.
+    ``refusal_of_bits`` is set for ``a & b`` or ``(a | b)`` outside any call. Between numbers, those
+    are seldom meant as Python reads them.
     """
 
     code: str
@@ -47,7 +48,7 @@ class Expression:
     forced: bool = False
     contrast: Any = None
     levels: tuple[Any, ...] | None = None
-    bare_and: bool = False
+    refusal_of_bits: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +133,22 @@ def _refuse_ambiguity(names: Names) -> None:
             )
 
 
+def _refusal_of_bits(code: str, tree: ast.expr) -> str:
+    match tree:
+        case ast.BinOp(op=ast.BitAnd()):
+            interaction = ":".join(map(str.strip, code.split("&")))
+            fault = f"the bitwise and of numbers. For their interaction, write {interaction}"
+        case ast.BinOp(op=ast.BitOr()):
+            x, group = map(str.strip, code.rsplit("|", 1))
+            fault = (
+                "the bitwise or of numbers. There are no random effects: for a fixed slope in "
+                f"each group, write {x}*C({group})"
+            )
+        case _:
+            return ""
+    return f"{code} would be {fault}. If the bits are meant, write I({code})."
+
+
 def _kind(name: str, table: Table) -> str | None:
     values = table.values(name)
     return None if pd.isna(values).all() else kind_of(values)
@@ -161,6 +178,9 @@ class _Compiler:
         for code, complaint in formula.squares.items():
             if code in used and not self._is_category(factors[code]):
                 raise FormulaError(complaint)
+        for code in (code for term in formula.absorbed for code in term):
+            if refusal := factors[code].refusal_of_bits:
+                formula.refuse(refusal, code)
         response = factors[formula.response]
         right = {code: factors[code] for code in used}
         absorbed = {
@@ -206,8 +226,8 @@ class _Compiler:
         try:
             tree = parse_expression(code, names.columns)
             factor = self._factor(code, tree)
-            if isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.BitAnd):
-                factor = replace(factor, bare_and=True)
+            if refusal := _refusal_of_bits(code, tree):
+                factor = replace(factor, refusal_of_bits=refusal)
             if not varies(factor.node) or is_pack(factor.node):
                 if columns_of(factor.node):
                     raise FormulaError(f"{code} does not give one value per row.")
@@ -241,13 +261,15 @@ class _Compiler:
         given |= {str(keyword.arg): keyword.value for keyword in tree.keywords}
         is_repeated = len(given) != len(tree.args) + len(tree.keywords)
         if is_repeated or "data" not in given or given.keys() - _C_PARAMETERS:
-            raise FormulaError("The call is C(data, contrast, levels).")
+            raise FormulaError(f"The call is C(data, contrast, levels). {REFERENCE_HINT}.")
         inner = self._factor(code, given.pop("data"))
         settings = {key: self._setting(key, value) for key, value in given.items()}
         if (levels := settings.get("levels")) is not None:
             if not pd.api.types.is_list_like(levels) or isinstance(levels, set | frozenset):
                 raise FormulaError("C's levels must be a list, in the order wanted.")
             settings["levels"] = tuple(map(plain_scalar, levels))
+        if isinstance(settings.get("contrast"), str | int | float):
+            raise FormulaError(f"C's second argument is a contrast, not a level. {REFERENCE_HINT}.")
         return replace(inner, forced=True, **{k: v for k, v in settings.items() if v is not None})
 
     def _setting(self, key: str, tree: ast.expr) -> Any:

@@ -293,3 +293,22 @@ def test_any_way_of_passing_a_column_gives_the_same_fit(formula, data):
     fit = lf.wls(formula, data.draw(st.sampled_from(CONTAINERS))(frame), weights=weights).fit()
     assert list(fit.params.index) == list(expected.params.index)
     assert_allclose(fit.fittedvalues, expected.fittedvalues, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("term", "in_tenths"),
+    [
+        ("I(v > 0.3)", "I(month > 3)"),
+        ("I(v == 0.7)", "I(month == 7)"),
+        ("v.between(0.7, 1.1)", "month.between(7, 11)"),
+        ("v.isin([0.1, 0.9])", "month.isin([1, 9])"),
+        ("C(v)", "C(month)"),
+    ],
+)
+def test_a_column_fitted_in_float32_is_compared_in_float32(term, in_tenths, tmp_path):
+    typed = DATA["month"] / 10
+    stored = typed.astype(np.float32)
+    expected = smf.ols(f"y ~ {in_tenths}", DATA).fit().fittedvalues
+    for fit in with_copies(lf.ols(f"y ~ {term}", DATA.assign(v=stored)).fit(), tmp_path):
+        for new in (stored, stored.astype(np.float64), typed):
+            assert_allclose(fit.predict({"v": new}), expected)

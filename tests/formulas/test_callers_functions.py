@@ -1,8 +1,11 @@
 """A caller's function keeps its fitted behaviour on new rows, or they are refused."""
 
+import importlib.util
 import pickle
+import sys
 import threading
 import warnings
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -131,3 +134,25 @@ def test_partitions_that_a_function_treats_differently(tmp_path):
     DATA.assign(x=X + 1).to_parquet(tmp_path / "1.parquet")
     with pytest.raises(lf.FormulaError, match="read in pieces"):
         lf.ols("y ~ as_share(x)", tmp_path)
+
+
+def test_a_table_that_a_function_in_another_file_reads(tmp_path):
+    path = tmp_path / "prices.py"
+    path.write_text("RATES = {}\ndef priced(x):\n    return x * x.map(RATES).fillna(1)\n")
+    spec = importlib.util.spec_from_file_location("prices", path)
+    prices = importlib.util.module_from_spec(spec)
+    with mock.patch.dict(sys.modules, prices=prices):
+        spec.loader.exec_module(prices)
+        fit = lf.ols("y ~ prices.priced(x)", DATA).fit()
+        prices.RATES[4.0] = 100
+        assert_allclose(fit.predict({"x": [4.0]}), line_at(4))
+
+
+def test_the_slope_of_a_function_of_a_float32_column():
+    def cubed(x):
+        return x**3
+
+    data = DATA.astype({"x": np.float32})
+    x = data["x"].to_numpy(np.float64)
+    expected = np.polyfit(x**3, data["y"], 1)[0] * np.mean(3 * x**2)
+    assert_allclose(lf.ols("y ~ cubed(x)", data).fit().slopes("x").iloc[0, 0], expected)

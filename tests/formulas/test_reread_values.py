@@ -107,3 +107,68 @@ def test_a_forgotten_id_is_refused(dtype):
     assert lf.ols("y ~ . - name", data).exog_names == ["Intercept", "x"]
     assert len(lf.ols("y ~ C(name)", data).exog_names) == 290
     assert len(lf.ols("y ~ name", data.assign(name=names[data.index // 2].array)).exog_names) == 150
+
+
+def test_a_random_slope_is_not_read_as_a_bitwise_or():
+    with pytest.raises(lf.FormulaError, match=r"no random effects.*write t\*C\(k\)"):
+        lf.ols("y ~ t + (t | k)", DATA)
+    with pytest.raises(lf.FormulaError, match="write t:k"):
+        lf.ols("y ~ x | t & k", DATA)
+    assert_as_statsmodels("y ~ t*C(k)")
+    assert_as_statsmodels("y ~ I(t | k)")
+    assert_as_statsmodels("y ~ (p | q)", DATA.assign(p=DATA["x"] > 0, q=DATA["t"] > 1))
+
+
+def test_the_level_that_sum_coding_omits_is_not_a_position_among_numbers():
+    with pytest.raises(lf.FormulaError, match="Choose one of 2, 4, 6"):
+        lf.ols("y ~ C(k, Sum(1))", DATA)
+    assert_as_statsmodels("y ~ C(k, Sum(4))")
+    assert_as_statsmodels("y ~ C(k, Sum(1))", DATA.assign(k=[*"abcd"] * 10))
+
+
+_DAYS = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(DATA["t"], "D"))
+#: Columns in which the text stands for the rows where t is 2.
+WRITTEN = {
+    "date": (_DAYS, "2024-01-03"),
+    "zoned": (_DAYS.dt.tz_localize("Asia/Tokyo"), "2024-01-03 00:00:00+09:00"),
+    "period": (_DAYS.dt.to_period("D"), "2024-01-03"),
+    "duration": (_DAYS - _DAYS.min(), "2 days"),
+    "category": (_DAYS.astype("category"), "2024-01-03"),
+}
+
+
+@pytest.mark.parametrize("kind", WRITTEN)
+@pytest.mark.parametrize("term", ["v.isin([{!r}])", "v.map({{{!r}: 1.0}}).notna()"])
+def test_text_is_looked_for_among_times_as_a_time(kind, term):
+    column, text = WRITTEN[kind]
+    fit = lf.ols(f"y ~ {term.format(text)}", DATA.assign(v=column)).fit()
+    assert_allclose(fit.params, smf.ols("y ~ I(t == 2)", DATA).fit().params)
+
+
+@pytest.mark.parametrize("kind", WRITTEN)
+def test_a_reference_may_be_named_as_it_prints(kind):
+    column, text = WRITTEN[kind]
+    data = DATA.assign(v=column)
+    with pytest.raises(lf.FormulaError) as refusal:
+        lf.ols("y ~ C(v, Treatment('none'))", data)
+    assert repr(text) in str(refusal.value)
+    fit = lf.ols(f"y ~ C(v, Treatment({text!r}))", data).fit()
+    assert_allclose(fit.params, smf.ols("y ~ C(t, Treatment(2))", DATA).fit().params)
+
+
+@pytest.mark.parametrize(
+    ("term", "reason"),
+    [
+        ("k.isin(['2'])", "not of the column's type"),
+        ("code.isin([2])", "not of the column's type"),
+        ("code.map({2: 1}).fillna(0)", "not of the column's type"),
+        ("I(day > 2020)", r"not a date.*\.dt\.year"),
+        ("day.between(2019, 2025)", "not a date"),
+        ("I(day == 'Easter')", "Easter"),
+        ("zoned.isin([pd.Timestamp('2024-01-03')])", "time zone"),
+    ],
+)
+def test_a_constant_that_no_cell_could_equal_is_refused(term, reason):
+    data = DATA.assign(code=DATA["k"].astype(str), day=_DAYS, zoned=WRITTEN["zoned"][0])
+    with pytest.raises(lf.LinformError, match=reason):
+        lf.ols(f"y ~ {term}", data)
