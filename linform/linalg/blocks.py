@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from linform.arrays import Floats, Indices, Mask, Positions
+from linform.arrays import Floats, Indices, Positions
 from linform.linalg.absorbed_effects import AbsorbedLevels
 from linform.linalg.double_double import DoubleDouble, balanced_product
 
@@ -139,16 +139,16 @@ class Block:
             for row_sums, row in zip(sums, np.atleast_2d(values), strict=True):
                 add_by_code(row_sums, coded.codes, coded.scale(row))
 
-    def add_by_group(self, sums: Floats, groups: Indices, values: Floats, wanted: Mask) -> None:
-        """Add each row's features, times its value, to its group's column of ``sums``.
-
-        ``sums`` is (features, groups). Dense features that are not ``wanted`` are skipped.
-        """
-        for feature, row in enumerate(self.dense, self.dense_start):
-            if wanted[feature]:
-                add_by_code(sums[feature], groups, row * values)
+    def add_by_group(self, sums: Floats, groups: Indices, values: Floats) -> None:
+        """Add each row's features, times its value, to its group in ``sums`` (features, groups)."""
+        start, count = self.dense_start, sums.shape[1]
+        if count <= len(self):
+            sums[start:] += (membership(groups, count, values) @ self.dense.T).T
+        else:
+            for total, row in zip(sums[start:], self.dense, strict=True):
+                add_by_code(total, groups, row * values)
         for coded in self.dummies:
-            cells = coded.codes.astype(np.intp, copy=False) * sums.shape[1] + groups
+            cells = coded.codes.astype(np.intp, copy=False) * count + groups
             add_by_code(sums[coded.span].reshape(-1), cells, coded.scale(values))
 
     def add_gram(self, total: Floats, weights: Floats | None) -> None:
@@ -275,6 +275,13 @@ class Block:
         """This block with further dense features at the end."""
         low = None if more_low is None or self.low is None else np.concatenate([self.low, more_low])
         return replace(self, dense=np.concatenate([self.dense, more]), low=low)
+
+
+def membership(groups: Indices, count: int, values: Floats) -> Any:
+    """The sparse (count, rows) that has each row's value at its group. It sums rows by group."""
+    from scipy.sparse import csc_array
+
+    return csc_array((values, groups, np.arange(len(values) + 1)), (count, len(values)))
 
 
 def add_by_code(total: Floats, codes: Indices, values: Floats | None) -> None:

@@ -102,13 +102,13 @@ def _group_grams(
 
 def _group_totals(split: Split, coef: Floats, owners: Indices, part: Partition) -> Floats:
     # A last column takes the rows that are in no group.
-    totals, every_feature = np.zeros((len(coef), len(split) + 1)), np.ones(len(coef), bool)
+    totals = np.zeros((len(coef), len(split) + 1))
     codes, owners = split.codes(part), np.append(owners, 0).astype(np.intp)
     for block in part.blocks():
         own = codes[block.rows].astype(np.intp)
         own[own < 0] = len(split)
         values = block.weigh(block.times_by_group(coef, owners.take(own)))
-        block.add_by_group(totals, own, values, every_feature)
+        block.add_by_group(totals, own, values)
     return totals[:, :-1].T
 
 

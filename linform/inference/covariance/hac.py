@@ -1,7 +1,7 @@
 """Newey and West's covariance for errors that are correlated along the rows.
 
 Bartlett's weight for two rows is the share of the windows of L + 1 rows that hold both. So the
-meat is the sum of squares of the scores' moving sums, and its cost does not grow with L.
+meat is the sum of squares of the scores' moving sums, and its cost grows only with log L.
 Moving sums would fill in the zeros of a large factor, so there the rows are paired directly.
 """
 
@@ -231,12 +231,9 @@ class _MovingSums:
 
     @classmethod
     def of(cls, scores: Floats, lags: int) -> "_MovingSums":
-        size, count = scores.shape
         # Every window that holds a row, those that overhang either end included.
-        running = np.zeros((size, count + 2 * lags + 1))
-        running[:, lags + 1 : lags + 1 + count] = scores
-        np.cumsum(running, axis=1, out=running)
-        windows = running[:, lags + 1 :] - running[:, : count + lags]
+        overhang = np.zeros((len(scores), lags))
+        windows = _window_sums(np.hstack([overhang, scores, overhang]), lags + 1)
         return cls(lags, windows @ windows.T, scores[:, :lags].copy(), _last(scores, lags))
 
     def __add__(self, later: "_MovingSums") -> "_MovingSums":
@@ -253,6 +250,22 @@ class _MovingSums:
         padded = np.zeros((len(scores), self.lags))
         padded[:, : scores.shape[1]] = scores
         return padded.cumsum(axis=1)
+
+
+def _window_sums(values: Floats, width: int) -> Floats:
+    """(size, rows - width + 1): the sums of so many neighbours, each from its two halves.
+
+    For usual lags that is several times quicker than differences of a cumulative sum.
+    """
+    if width == 1:
+        return values
+    half = width // 2
+    halves = _window_sums(values, half)
+    sums: Floats = halves[:, :-half] + halves[:, half:]
+    if width % 2:
+        sums = sums[:, :-1]
+        sums += values[:, width - 1 :]
+    return sums
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from linform.arrays import Floats, Indices, Mask
+from linform.arrays import Floats, Indices
 from linform.data.alignment import align
 from linform.data.columns import Values, normalize
 from linform.design.absorbed_factor import AbsorbedFactor
@@ -23,9 +24,8 @@ from linform.errors import DataError, listing
 from linform.inference.covariance.level_meat import LevelScores
 from linform.inference.covariance.sandwich import Scores
 from linform.linalg.batches import Split, renumbering
-from linform.linalg.blocks import Block
+from linform.linalg.blocks import Block, membership
 from linform.linalg.partitions import add_each
-from linform.linalg.projection import Projection
 
 # The most totals to hold at once, counted in numbers.
 _BATCH_CELLS = 2**21
@@ -115,8 +115,7 @@ def squared_totals(
         clusters_of = partial(_part_clusters, columns=columns, scores=scores, only_part=True)
         return rows.reduce(lambda part: [each.squared() for each in clusters_of(part)])
     joined = _merged_totals(rows, columns, scores)
-    basis = scores.projection.basis[used_features(scores.projection)]
-    return [(_sum_of_squares([each.totals], basis), len(each)) for each in joined]
+    return [(_sum_of_squares([each.totals], scores.projection.basis), len(each)) for each in joined]
 
 
 def ordered_totals(rows: Rows, grouping: Grouping, scores: Scores) -> Iterator[Floats]:
@@ -132,11 +131,8 @@ def ordered_totals(rows: Rows, grouping: Grouping, scores: Scores) -> Iterator[F
         )
     else:
         (whole,) = _merged_totals(rows, [grouping], scores)
-        batches, basis = (
-            iter([whole.totals[whole.labels.argsort()]]),
-            basis[used_features(scores.projection)],
-        )
-    step = max(_BATCH_CELLS // len(scores.projection.basis), 1)
+        batches = iter([whole.totals[whole.labels.argsort()]])
+    step = max(_BATCH_CELLS // len(basis), 1)
     for batch in batches:
         for start in range(0, batch.shape[0], step):
             yield batch[start : start + step] @ basis
@@ -180,7 +176,7 @@ def _merged_totals(
 
 @dataclass(frozen=True, eq=False)
 class _ClusterTotals:
-    """The G clusters met so far, and their totals (G, used features), dense or sparse."""
+    """The G clusters met so far, and their totals (G, features), dense or sparse."""
 
     labels: Labels
     totals: Any
@@ -209,8 +205,7 @@ class _PartClusters:
         return _sum_of_squares(self.batches(), self._scores.projection.basis), len(self._weighted)
 
     def totals(self) -> Pieces[_ClusterTotals]:
-        used = np.flatnonzero(used_features(self._scores.projection))
-        totals = _stacked([batch[:, used] for batch in self.batches()])
+        totals = _stacked(list(self.batches()))
         own = _ClusterTotals(self._labels.take(self._weighted), totals[self._weighted])
         return Pieces([own], _ClusterTotals.joined)
 
@@ -218,9 +213,9 @@ class _PartClusters:
         """The totals of so many clusters at a time that no matrix is N by p."""
         count, width = self._count, len(self._scores.projection.basis)
         filled = (self._scores.entries_per_row(self._part) or width) * len(self._codes) // count
-        sparse = 0 < filled < _SPARSE_SHARE * width
-        totals = self._sparse_totals if sparse else self._dense_totals
-        step = max(_BATCH_CELLS // (filled if sparse else width), 1)
+        is_sparse = 0 < filled < _SPARSE_SHARE * width
+        totals = self._sparse_totals if is_sparse else self._dense_totals
+        step = max(_BATCH_CELLS // (filled if is_sparse else width), 1)
         if count <= step:
             yield totals(range(count), None)
             return
@@ -231,11 +226,11 @@ class _PartClusters:
             yield totals(range(count)[number * step :][:step], positions)
 
     def _dense_totals(self, wanted: range, positions: Indices | None) -> Floats:
-        scores, used = self._scores, used_features(self._scores.projection)
-        sums = np.zeros((len(used), len(wanted)))
+        scores = self._scores
+        sums = np.zeros((len(scores.projection.basis), len(wanted)))
         for block in scores.blocks(self._part, positions):
             clusters = self._codes[block.rows] - wanted.start
-            block.add_by_group(sums, clusters, scores.weighted_residuals(block), used)
+            block.add_by_group(sums, clusters, scores.weighted_residuals(block))
         return sums.T
 
     def _sparse_totals(self, wanted: range, positions: Indices | None) -> Any:
@@ -263,12 +258,6 @@ def _part_groupings(
     return groupings
 
 
-def used_features(projection: Projection) -> Mask:
-    """Those that Q depends on, which leaves out the response."""
-    used: Mask = np.count_nonzero(projection.basis, axis=1) > 0
-    return used
-
-
 def _sum_of_squares(batches: Iterable[Any], basis: Floats) -> Floats:
     """Σ SSᵀ on Q. Dense totals go there before they are squared, which keeps the rank exact."""
     meat, on_features = np.zeros((basis.shape[1],) * 2), None
@@ -284,17 +273,11 @@ def _sum_of_squares(batches: Iterable[Any], basis: Floats) -> Floats:
 
 def _stacked(pieces: Sequence[Any]) -> Any:
     """Sparse if any piece is."""
-    from scipy.sparse import csr_array, vstack
-
     if all(isinstance(piece, np.ndarray) for piece in pieces):
         return np.concatenate(pieces)
-    return vstack([csr_array(piece) for piece in pieces], format="csr")
+    return sparse.vstack([sparse.csr_array(piece) for piece in pieces], format="csr")
 
 
 def _summed(pieces: Sequence[Any], clusters: Indices, size: int) -> Any:
     """Add up the pieces' rows, each into the row of its cluster."""
-    from scipy.sparse import csc_array
-
-    count = len(clusters)
-    members = csc_array((np.ones(count), clusters, np.arange(count + 1)), (size, count))
-    return members.tocsr() @ _stacked(pieces)
+    return membership(clusters, size, np.ones(len(clusters))).tocsr() @ _stacked(pieces)

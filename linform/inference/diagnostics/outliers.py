@@ -31,7 +31,9 @@ def outlier_test(
     p = 2 * stdtr(estimate.df_resid - 1, -np.abs(residuals))
     adjusted, is_tested = p.copy(), ~np.isnan(p)
     if is_tested.any():
-        adjusted[is_tested] = multipletests(p[is_tested], alpha, method)[1]
+        # These two adjust each p-value alone, so they are spared the sorting.
+        is_sorted = multitest_alias[method] in ("b", "s")
+        adjusted[is_tested] = multipletests(p[is_tested], alpha, method, is_sorted=is_sorted)[1]
     table = pd.DataFrame(
         {"student_resid": residuals, "unadj_p": p, f"{method}(p)": adjusted}, index
     )

@@ -29,7 +29,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from linform.arrays import EPS, Floats, Indices, Mask
+from linform.arrays import EPS, Floats, Mask
 from linform.design.part import Part
 from linform.design.rows import Rows
 from linform.errors import LinformError
@@ -39,12 +39,11 @@ from linform.inference.covariance.covariance import NO_ERROR, TIDY_COLUMNS, Cova
 from linform.inference.covariance.hat_blocks import HatBlocks
 from linform.inference.covariance.hat_factor import HatFactor, LevelCells
 from linform.inference.covariance.hc import Heteroskedastic
-from linform.inference.covariance.totals import used_features
 from linform.inference.estimate import Estimate
 from linform.inference.hypotheses.constraints import constraint_label, spell
 from linform.inference.hypotheses.linear import t_values
 from linform.linalg.batches import Split
-from linform.linalg.blocks import Block, add_by_code
+from linform.linalg.blocks import Block, add_by_code, membership
 from linform.linalg.partitions import add_each
 from linform.linalg.triangular import row_norms
 from linform.printing.frame import ResultFrame
@@ -198,10 +197,7 @@ def _part_totals(
 ) -> tuple[Floats, Floats]:
     """The totals of Z times e and times x: (2, clusters, dense columns), and (2, cells)."""
     projection, basis = hat.projection, hat.projection.basis
-    pair, used = (
-        np.column_stack([projection.residual_coef, basis @ direction]),
-        used_features(projection),
-    )
+    pair = np.column_stack([projection.residual_coef, basis @ direction])
     on_features = np.zeros((2, len(basis), len(clusters)))
     on_factors = np.zeros((2, len(clusters), hat.n_dense - hat.n_columns))
     in_cells = np.zeros((2, len(cells)))
@@ -210,23 +206,16 @@ def _part_totals(
     for block in projection.blocks(part):
         own, values = codes[block.rows], block.weigh(block.times(pair))
         for total, each in zip(on_features, values, strict=True):
-            block.add_by_group(total, own, each, used)
+            block.add_by_group(total, own, each)
         if on_factors.size:
             factors = hat.smaller_factors(block)
-            on_factors += [_one_a_row(each, own, len(clusters)).T @ factors for each in values]
+            on_factors += [membership(own, len(clusters), each) @ factors for each in values]
         if len(cells):
             levels, entries = hat.largest_factor(block)
             found, places = cells.find(own, levels)
             for total, each in zip(in_cells, values * entries, strict=True):
                 add_by_code(total, places, each[found])
     return np.dstack([on_features.swapaxes(1, 2) @ basis, on_factors]), in_cells
-
-
-def _one_a_row(values: Floats, columns: Indices, width: int) -> Any:
-    """The sparse (rows, width) that has each row's value in its column."""
-    from scipy.sparse import csr_array
-
-    return csr_array((values, columns, np.arange(len(values) + 1)), (len(values), width))
 
 
 @dataclass(frozen=True, eq=False)
@@ -279,7 +268,7 @@ class _RowTotals:
             a = x / np.where(gaps > EPS, gaps, np.inf) ** (self.power / 2)
         if hat.dummies:
             levels, entries = hat.largest_factor(block)
-            z = hstack([z, _one_a_row(block.whiten(entries), levels, hat.n_levels)], format="csr")
+            z = hstack([z, membership(levels, hat.n_levels, block.whiten(entries)).T], "csr")
         pair = np.array([e, x])
         effects = [z * each[:, None] for each in pair]
         return _Totals(first, x * pair, a * pair, effects, z * a[:, None])

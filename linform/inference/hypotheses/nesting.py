@@ -138,10 +138,9 @@ def _sketch(estimate: Estimate, buckets: int, mean: float) -> tuple[Floats, Floa
 
 def _part_sketch(part: Partition, projection: Projection, buckets: int) -> Floats:
     sums = np.zeros((len(projection.basis), buckets))
-    every = np.ones(len(sums), bool)
     for block in projection.blocks(part):
         places = part.start + block.positions
-        block.add_by_group(sums, places % buckets, block.whiten(_scattered(places)), every)
+        block.add_by_group(sums, places % buckets, block.whiten(_scattered(places)))
     return sums
 
 
