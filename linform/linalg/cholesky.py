@@ -6,7 +6,8 @@ below may therefore have leading axes.
 Column j is dependent when its remainder xⱼ - Σ cₖxₖ after the earlier columns is within the
 rounding of all the values involved: 16 · eps · (‖xⱼ‖ + Σ |cₖ| ‖xₖ‖). The 16 covers files saved with
 15 digits. Powers are judged in the centred basis, and a float32 column that enters linearly is
-allowed float32's rounding.
+allowed float32's rounding. After many near-copies, such as readings along a smooth curve, the cₖ
+can be so large that this would cover any column. A caller may therefore limit it.
 
 A column's *growth* is the norm that its remainder would have if nothing cancelled, over its actual
 norm. Rounding errors in the factor rise with its square.
@@ -113,17 +114,21 @@ class Cholesky(NamedTuple):
 
 
 def cholesky(
-    gram: Floats, rounding: Floats, n_responses: int, squares: Floats | None = None
+    gram: Floats,
+    rounding: Floats,
+    n_responses: int,
+    squares: Floats | None = None,
+    limits: Floats | None = None,
 ) -> Cholesky:
     """Factor the cross-products (p + k, p + k) of [X Y].
 
     ``rounding`` (p + k,) is the norm of the error in each column's stored values. Cross-products
     that were found by subtraction carry the rounding of the larger sums: give the diagonal of
-    those as ``squares``.
+    those as ``squares``. No remainder above its entry of ``limits`` (p,) counts as rounding.
     """
     p = gram.shape[-1] - n_responses
     squares = np.abs(diagonal(gram)) if squares is None else squares
-    columns = gram[..., :p, :p], squares[..., :p], rounding[..., :p]
+    columns = gram[..., :p, :p], squares[..., :p], rounding[..., :p], limits
     r, inverse, kept, sizes, skipped, left = _at_once(*columns) or _column_by_column(*columns)
     effects = transposed(inverse) @ gram[..., :p, p:]
     residual_coef = np.zeros((*gram.shape[:-1], n_responses))
@@ -140,7 +145,9 @@ def cholesky(
 _Triangle = tuple[Floats, Floats, Mask, Remainders, Indices, Floats]
 
 
-def _at_once(gram: Floats, squares: Floats, rounding: Floats) -> _Triangle | None:
+def _at_once(
+    gram: Floats, squares: Floats, rounding: Floats, limits: Floats | None
+) -> _Triangle | None:
     """By LAPACK. None unless every column is kept."""
     try:
         r = transposed(np.linalg.cholesky(gram))
@@ -154,13 +161,17 @@ def _at_once(gram: Floats, squares: Floats, rounding: Floats) -> _Triangle | Non
         sizes.uncancelled[..., band], sizes.rounding[..., band] = _measure(
             remainders, squares[..., earlier], rounding[..., earlier]
         )
+    if limits is not None:
+        np.minimum(sizes.rounding, limits, out=sizes.rounding)
     kept = sizes.are_real()
     if np.count_nonzero(kept) < kept.size:
         return None
     return r, inverse, kept, sizes, np.empty(0, np.intp), r[..., :0]
 
 
-def _column_by_column(gram: Floats, squares: Floats, rounding: Floats) -> _Triangle:
+def _column_by_column(
+    gram: Floats, squares: Floats, rounding: Floats, limits: Floats | None
+) -> _Triangle:
     """LAPACK cannot skip a column without reordering, so this decides each one.
 
     It is the blocked, left-looking algorithm (Golub and Van Loan, Matrix Computations, §4.2),
@@ -191,6 +202,8 @@ def _column_by_column(gram: Floats, squares: Floats, rounding: Floats) -> _Trian
                 np.sqrt(np.maximum(row[..., :1], 0)),
                 *_measure(remainder, squares[..., :stop], rounding[..., :stop]),
             )
+            if limits is not None:
+                np.minimum(sizes.rounding, limits[own], out=sizes.rounding)
             pivots[..., own], uncancelled[..., own], inherited[..., own] = sizes
             reciprocals[..., own] = 1 / np.where(sizes.are_real(), sizes.norms, np.inf)
             r[..., column, column:stop] = row * reciprocals[..., own]

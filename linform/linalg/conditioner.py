@@ -11,6 +11,10 @@ from linform.linalg.blocks import Block
 from linform.linalg.double_double import DoubleDouble, balanced_product
 from linform.linalg.layout import SparseMap
 from linform.linalg.partitions import Partition
+from linform.linalg.triangular import row_norms, upper_inverse
+
+# Refinement ends with a step below this share of its column.
+_SETTLED, _MOST_ROUNDS = 1e-13, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +58,10 @@ class Conditioner:
             DoubleDouble.of(np.concatenate([old.values.high[stays], np.ones(count)])),
         )
 
+    def among_first(self, p: int) -> Indices:
+        """``replaced``, less the responses."""
+        return self.replaced[self.replaced < p]
+
     def blocks(self, part: Partition, positions: Indices | None = None) -> Iterator[Block]:
         """The part's blocks, with a further feature for each replaced column."""
         for block in part.blocks(self.precise, positions):
@@ -74,6 +82,30 @@ class Conditioner:
             return DoubleDouble.of(direct + self.combinations.high @ coef[self.replaced])
         through = balanced_product(self.combinations, DoubleDouble.of(coef[self.replaced]))
         return DoubleDouble.of(direct) + through
+
+    def centred_r(self, r: Floats) -> Floats:
+        """From R for the conditioned columns, the replaced columns (p, m) of the centred RU⁻¹.
+
+        After two near-copies, U has entries so large that they cancel in float64. Iterative
+        refinement then gains at least a digit in each round, by the rule that decides rank.
+        """
+        replaced = self.among_first(len(r))
+        change = self.combinations[: len(r), : len(replaced)]
+        inverse, others = upper_inverse(change.high[replaced]), self._stays[: len(r)]
+        if not self.precise:
+            centred: Floats = (r[:, replaced] - r @ (change.high * others[:, None])) @ inverse
+            return centred
+        # Transposed, since `balanced_product` takes unrelated units in the rows on its right.
+        of_others = balanced_product(change[others].T, DoubleDouble.of(r.T[others]))
+        target = DoubleDouble.of(r.T[replaced]) - of_others
+        centred = inverse.T @ target.high
+        for _ in range(_MOST_ROUNDS):
+            reached = balanced_product(change[replaced].T, DoubleDouble.of(centred))
+            step = inverse.T @ (target - reached).high
+            centred += step
+            if (row_norms(step) <= _SETTLED * row_norms(centred)).all():
+                break
+        return centred.T
 
     def uncancelled(self, sizes: Floats) -> Floats:
         """The conditioned columns' sizes if nothing cancelled, from the centred columns'."""
@@ -97,7 +129,7 @@ class Conditioner:
         """Whether any of these centred columns is part of a later one's replacement."""
         return bool(self.combinations.high[columns][columns[:, None] < self.replaced].any())
 
-    def without(self, columns: Indices, null: DoubleDouble) -> "Conditioner":
+    def without_drawing_on(self, columns: Indices, null: DoubleDouble) -> "Conditioner":
         """Stop drawing on these centred columns. ``null`` has a vanishing combination for each."""
         combinations = self.combinations
         for number, column in reversed(list(enumerate(columns))):
@@ -106,11 +138,9 @@ class Conditioner:
                 combinations = combinations + null[:, number, None] * shares
         return replace(self, combinations=combinations)
 
-    def restricted(self, wanted: Mask) -> "Conditioner":
-        """Stop replacing the columns that are not wanted."""
-        stays = wanted[self.replaced]
-        if stays.all():
-            return self
+    def without_replacing(self, columns: Indices) -> "Conditioner":
+        """The same, but that these centred columns stay as they are."""
+        stays = ~np.isin(self.replaced, columns)
         return Conditioner(
             self.centred_coding, self.replaced[stays], self.combinations[:, stays], self.precise
         )

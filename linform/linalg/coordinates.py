@@ -15,7 +15,7 @@ from math import sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import qr
+from scipy.linalg import qr, solve_triangular
 
 from linform.arrays import EPS, Floats, Indices
 from linform.linalg import products
@@ -23,12 +23,14 @@ from linform.linalg.blocks import Block
 from linform.linalg.double_double import DOUBLE_DOUBLE_EPS, DoubleDouble, balanced_product
 from linform.linalg.least_squares import LeastSquares
 from linform.linalg.partitions import Partitions
-from linform.linalg.row_space import can_write_out, written_out
+from linform.linalg.row_space import written_out
 from linform.linalg.scaling import column_totals
 from linform.linalg.triangular import row_norms
 
 # The rounding of R @ θ, as a share of the norm that it would have if nothing in it cancelled.
 _PRODUCT_ROUNDING = 16 * EPS
+# One way of computing replaces another if it cancels less by this factor.
+_FAR_MORE = 1e3
 
 
 class Measurement(NamedTuple):
@@ -91,11 +93,11 @@ class Coordinates(ABC):
         The factorisation has Qᵀ(y - Cs) for s = 0, and for the shift s by which it refined the
         response. Each entry starts from whichever of the two leaves less to cancel.
         """
-        least_squares, origin = self.least_squares, _on_independent(self)
-        r, gap = least_squares.centred_r, (_shift(least_squares) - origin).high
+        least_squares, origin = self.least_squares, self.origin().high
+        r, gap = least_squares.centred_r, (_shift(least_squares) - _on_independent(self)).high
         effects: Floats = np.where(
-            np.abs(r) @ np.abs(origin.high) < np.abs(r) @ np.abs(gap),
-            least_squares.centred_effects[:, 0] - r @ origin.high,
+            np.abs(r) @ np.abs(origin) < np.abs(r) @ np.abs(gap),
+            least_squares.centred_effects[:, 0] - r @ origin,
             least_squares.conditioned_effects[:, 0] + r @ gap,
         )
         return effects
@@ -145,17 +147,20 @@ class Coordinates(ABC):
     def measure(self) -> Measurement:
         """Of the origin."""
         if self.factored is None:
-            residuals = self.residuals(self.rows)
-            return Measurement(self.origin().high, float(residuals @ residuals), 0.0, False)
+            return Measurement(self.origin().high, self._summed_ssr(), 0.0, False)
         least_squares, distance = self.factored, self.distance()
         least_ssr = float(least_squares.ssr[0])
         if _is_rounding(least_squares, distance):
             # Residuals and predictions are then the factorisation's, which has more digits.
             return Measurement(least_squares.centred_coef[:, 0], least_ssr, 0.0, True)
-        if not least_ssr and can_write_out(self.rows):
-            # R writes the later columns in terms of the first N, which may be nearly dependent.
-            distance = float(np.linalg.norm(self.residuals(self.rows)))
+        if least_squares.omits_columns:
+            ssr = self._summed_ssr()
+            return Measurement(self.origin().high, ssr, max(ssr - least_ssr, 0.0), False)
         return Measurement(self.origin().high, least_ssr + distance**2, distance**2, False)
+
+    def _summed_ssr(self) -> float:
+        residuals = self.residuals(self.rows)
+        return float(residuals @ residuals)
 
 
 class UserCoordinates(Coordinates):
@@ -195,9 +200,9 @@ class UserCoordinates(Coordinates):
 
     def distance(self) -> float:
         # A move along the null space cancels only to its rounding, which can hide as much.
-        least_squares = self.least_squares
-        along_null = np.abs(self.origin().high[least_squares.dependent])
-        return super().distance() + float(EPS * least_squares.null_uncancelled @ along_null)
+        dependent = self.least_squares.dependent
+        norms = row_norms(self.least_squares.centred_r.T[dependent])
+        return super().distance() + float(EPS * norms @ np.abs(self.origin().high[dependent]))
 
 
 class CentredCoordinates(Coordinates):
@@ -309,30 +314,59 @@ def zero_the_rounding(least_squares: LeastSquares, coef: Floats) -> None:
         coef[np.abs(coef) <= least_squares.unit_errors * _double_double_rounding(least_squares)] = 0
 
 
-def shorten(least_squares: LeastSquares, coef: Floats) -> None:
-    """Take out of ``coef`` its part in the null space, which leaves the least norm.
+def shorten(answer: Coordinates, coef: Floats) -> None:
+    """Take out of ``coef``, the origin of ``answer``, its part in the null space.
 
     The projection goes through the null space or its complement, whichever is smaller. Columns
     that take part in no dependency keep every digit.
     """
+    least_squares = answer.least_squares
+    if (r := _well_conditioned_rows(least_squares)) is not None:
+        fitted = least_squares.effects[:, 0] - answer.effects()
+        coef[:] = least_norm(r, fitted[least_squares.kept])
+        return
     involved = least_squares.null_space.any(axis=1)
     null, kept = least_squares.null_space[involved], least_squares.kept[involved]
     n_kept = int(np.count_nonzero(kept))
     shortest = coef[involved]
     if n_kept >= null.shape[1]:
-        basis = graded_qr(null)[0]
+        basis = _graded_qr(null)[0]
         # The second round restores a small coefficient that the first left as a difference.
         for _ in range(2):
             shortest = shortest - basis @ (shortest @ basis)
     elif n_kept:
         complement = np.empty((len(null), n_kept))
         complement[kept], complement[~kept] = np.eye(n_kept), -null[kept].T
-        basis = graded_qr(complement)[0]
+        basis = _graded_qr(complement)[0]
         shortest = basis @ (shortest @ basis)
     coef[involved] = shortest
 
 
-def graded_qr(vectors: Floats) -> tuple[Floats, Floats, Indices]:
+def least_norm(matrix: Floats, target: Floats) -> Floats:
+    """The shortest θ with Aθ = b, for A of full row rank: with Aᵀ = QR, it is QR⁻ᵀb."""
+    q, r, pivots = _graded_qr(matrix.T)
+    shortest: Floats = q @ solve_triangular(r, target[pivots], trans="T")
+    return shortest
+
+
+def _well_conditioned_rows(least_squares: LeastSquares) -> Floats | None:
+    """(rank, p): the rows of X's own R, if they keep far more digits than the null vectors.
+
+    Those cancel where a later column is written in terms of earlier near-copies.
+    """
+    r = np.asarray(least_squares.centred_r[least_squares.kept] @ least_squares.layout.centring)
+    norms = row_norms(r.T)
+    norms[least_squares.vanishing()] = 0
+    divisors = np.where(norms > 0, norms, np.inf)
+    cancellation = (
+        norms @ np.abs(least_squares.null_space) / divisors[least_squares.dependent]
+    ).max()
+    if cancellation < _FAR_MORE or cancellation < _FAR_MORE * np.linalg.cond(r / divisors):
+        return None
+    return np.where(norms > 0, r, 0.0)
+
+
+def _graded_qr(vectors: Floats) -> tuple[Floats, Floats, Indices]:
     """Q, R and pivots with ``vectors[:, pivots] = QR``. It keeps rows in small units accurate.
 
     That takes sorted rows as well as pivoted columns (Cox and Higham, 1998).
@@ -371,8 +405,8 @@ def _on_independent(coordinates: Coordinates) -> DoubleDouble:
     least_squares, origin = coordinates.least_squares, coordinates.origin()
     if not len(least_squares.dependent):
         return origin
-    null, shares = DoubleDouble.of(least_squares.centred_null), origin[least_squares.dependent]
-    moved = origin - balanced_product(null, shares[:, None])[:, 0]
+    null = DoubleDouble(least_squares.centred_null, least_squares.centred_null_low)
+    moved = origin - balanced_product(null, origin[least_squares.dependent, None])[:, 0]
     return moved.scaled(least_squares.kept.astype(float))
 
 

@@ -33,13 +33,18 @@ from linform.linalg.null_space import Dependencies
 from linform.linalg.partitions import Partitions
 from linform.linalg.triangular import row_norms
 
-_MOST_PASSES = 12
+# Most fits take one to three. A long run of near-copies takes about one for each.
+_MOST_PASSES = 40
 # Up to this many cells a pass costs next to nothing, even with its sums in double-double.
 _SMALL_CELLS = 8192
 # A correction below this share of the residual is only the rounding of its products.
 _STALLED_SHARE = 1e3 * EPS
 # In an exact fit, a term begins to matter at this share of the response.
 _TELLING_SHARE = 1e-3
+# A column is not dependent if more than this share of it is new, whatever the others' rounding.
+_MOST_OMITTED = 1e-2
+# Without this share of a column, a penalised fit moves by about as many standard errors.
+_NOTABLE_SHARE = 1e-6
 # Double-double has many temporaries, so it takes this many cells of a matrix at a time.
 _BATCH_CELLS = 2**18
 
@@ -76,8 +81,11 @@ class Factorization:
         wanted = [layout.ones, *range(layout.response_feature(), layout.n_features)]
         self.with_constant_and_responses = gram.take(wanted, axis=1)
         gram = conditioner.coding.pull_back(gram)
-        rounding = conditioner.uncancelled(layout.stored_errors(rows.squares))
-        factor = self.factor = cholesky(gram, rounding, layout.n_responses)
+        stored, limits = layout.stored_errors(rows.squares), None
+        if centred_norms is not None:
+            limits = (stored + _MOST_OMITTED * centred_norms)[: layout.n_columns]
+        rounding = conditioner.uncancelled(stored)
+        factor = self.factor = cholesky(gram, rounding, layout.n_responses, limits=limits)
         self.centred_norms = factor.norms if centred_norms is None else centred_norms
         self.growth = factor.growth()
         self.most_growth = float(self.growth.max(initial=1))
@@ -111,7 +119,9 @@ class Factorization:
         precise = self.is_small or len(self.conditioner.replaced) > 0
         conditioner = self.conditioner.refined(np.append(columns, responses), remainders, precise)
         if self._draws_on_dependent():
-            return conditioner.without(self._dependent, self._null_vectors(self._dependent))
+            return conditioner.without_drawing_on(
+                self._dependent, self._null_vectors(self._dependent)
+            )
         return conditioner
 
     def finished(self) -> LeastSquares:
@@ -119,13 +129,18 @@ class Factorization:
         p, (centred, coef) = layout.n_columns, self.solution
         if conditioner.precise:
             coef = np.where(np.abs(coef) > self.unit_errors * self.resolution, coef, 0.0)
-        null = null_space = factor.skipped_remainders
+        null = null_low = null_space = factor.skipped_remainders
         null_rounding = factor.sizes.rounding[factor.skipped]
         if len(factor.skipped):
-            null = self._null_vectors(factor.skipped).high[:p]
+            vectors = self._null_vectors(factor.skipped)
+            null, null_low = vectors.high[:p], vectors.low[:p]
             null_space = self._dependencies.null_space(null_rounding, self.root, factor.kept)
-            wanted = np.append(factor.kept, np.ones(layout.n_responses, bool))
-            conditioner = conditioner.restricted(wanted)
+            replaced = conditioner.among_first(p)
+            if (is_dependent := ~factor.kept[replaced]).any():
+                # Later passes need no dependent column's remainder, so R takes the column itself.
+                own = conditioner.centred_r(factor.r)[:, is_dependent]
+                factor.r[:, replaced[is_dependent]] = own
+                conditioner = conditioner.without_replacing(replaced[is_dependent])
         products = self.conditioner.coding.transposed_times(self.with_constant_and_responses)
         effects = factor.inverse.T.dot(products[:p])
         return LeastSquares(
@@ -144,9 +159,11 @@ class Factorization:
             conditioned_coef=-factor.residual_coef[:p],
             centred_coef=centred[:p],
             centred_null=null,
+            centred_null_low=null_low,
             null_rounding=null_rounding,
             conditioned_effects=factor.effects,
             dependencies=self._dependencies if self.centring_draws_on_skipped else None,
+            omits_columns=len(factor.skipped) > 0 and self._omits_columns(),
         )
 
     @cached_property
@@ -170,8 +187,7 @@ class Factorization:
         layout, conditioner, inverse = self.layout, self.conditioner, self.factor.inverse
         p, uncentring = layout.n_columns, layout.uncentring
         matrix = uncentring.matrix[:, :p]
-        # Once there are replaced columns, the responses are the last of them.
-        replaced = conditioner.replaced[: -layout.n_responses]
+        replaced = conditioner.among_first(p)
         if not len(replaced):
             root: Floats = matrix.dot(inverse)
         else:
@@ -256,6 +272,12 @@ class Factorization:
         A column passes for independent while one that it depends on is still unreadable.
         """
         return len(self.conditioner.replaced) > 0 and self.conditioner.draws_on(self._dependent)
+
+    def _omits_columns(self) -> bool:
+        """Whether a dependent column's remainder is notable, and more than its own rounding."""
+        own_rounding = self.layout.stored_errors(self.rows.squares)
+        floors, skipped = _NOTABLE_SHARE * self.centred_norms + own_rounding, self.factor.skipped
+        return bool((self.factor.sizes.norms[skipped] > floors[skipped]).any())
 
     def _null_vectors(self, columns: Indices) -> DoubleDouble:
         """(p + k, columns): these columns' remainders, as combinations of the centred ones."""

@@ -12,7 +12,7 @@ from linform.linalg.double_double import DoubleDouble
 from linform.linalg.layout import Layout
 from linform.linalg.null_space import Dependencies
 from linform.linalg.projection import Projection
-from linform.linalg.triangular import row_norms, upper_inverse
+from linform.linalg.triangular import row_norms
 
 # Up to this size a full SVD is quicker than an iteration for the largest singular value.
 _SMALL_MATRIX = 100
@@ -57,19 +57,24 @@ class LeastSquares:
         the others.
     exchanged
         `left_out`, if `leaving_out` has made it differ from `dependent`.
+    omits_columns
+        Whether R lacks a notable part of some dependent column. That takes earlier columns so alike
+        that their rounding could account for it. Only solvers ask, so it is not saved.
     digits
         How many digits of max(|coefficient|, standard error) the error estimate vouches for.
 
     The other fields are for this package alone.
 
     r, inverse
-        (p, p): R and its inverse, for the conditioned columns.
+        (p, p): R and its inverse, for the conditioned columns. No dependent one is replaced.
     conditioned_coef
         (p, k): the coefficients of the conditioned responses on the conditioned columns.
     conditioned_effects
         (p, k): Qᵀ times the conditioned responses.
     centred_coef, centred_null
         The solution and the null space on the centred columns.
+    centred_null_low
+        What float64 lost from ``centred_null``. Only solvers need it, so it is not saved.
     null_rounding
         (d,): the norm to which each null vector can be said to vanish.
     dependencies
@@ -91,10 +96,12 @@ class LeastSquares:
     conditioned_coef: Floats
     centred_coef: Floats
     centred_null: Floats
+    centred_null_low: Floats
     null_rounding: Floats
     conditioned_effects: Floats
     dependencies: Dependencies | None
     exchanged: Indices | None = None
+    omits_columns: bool = False
 
     def to_arrays(self) -> dict[str, Floats]:
         """All but the layout, under the names that a saved fit uses."""
@@ -131,7 +138,9 @@ class LeastSquares:
             kept,
             digits=float(arrays["digits"]),
             conditioned_effects=checked("R", "pp") @ checked("conditioned_coef", "pk"),
+            centred_null_low=np.zeros((p, sizes["d"])),
             dependencies=None,
+            omits_columns=False,
             exchanged=np.arange(p)[checked("left_out", "d").astype(int)],
             **{field: checked(key, axes) for key, (field, axes) in _SAVED.items()},
         )
@@ -251,18 +260,12 @@ class LeastSquares:
 
     @cached_property
     def centred_r(self) -> Floats:
-        """(p, p): R for the centred columns, which is ``r`` times the conditioner's inverse."""
-        r = self.r * self.kept
-        replaced = self.conditioner.replaced[self.conditioner.replaced < len(r)]
-        if len(replaced):
-            # The change of columns is the identity but for these, and so is its inverse.
-            change = self.conditioner.combinations.high[: len(r), : len(replaced)]
-            among_replaced = upper_inverse(change[replaced])
-            undone = -change @ among_replaced
-            undone[replaced] = among_replaced
-            r[:, replaced] = self.r @ undone
-        # Each null vector ends in a 1 at its own column.
-        r[:, self.dependent] = r @ -self.centred_null
+        """(p, p): R for the centred columns. It may be ``r`` itself."""
+        replaced = self.conditioner.among_first(len(self.r))
+        if not len(replaced):
+            return self.r
+        r = self.r.copy()
+        r[:, replaced] = self.conditioner.centred_r(self.r)
         return r
 
     @cached_property

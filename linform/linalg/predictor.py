@@ -77,8 +77,9 @@ class Predictor:
             coef = -residuals_at(layout, least_squares, centred_coef).residual_coef
             coef[layout.response_feature()] += 1
             return cls(layout, conditioner, coef, plain=False)
-        is_column = np.arange(layout.coding.shape[1]) < layout.n_columns
-        conditioner = replace(conditioner.restricted(is_column), precise=False)
+        if len(conditioner.replaced):
+            responses = layout.n_columns + np.arange(layout.n_responses)
+            conditioner = replace(conditioner.without_replacing(responses), precise=False)
         coef = np.append(coef, np.zeros(len(conditioner.replaced)))
         return cls(layout, conditioner, coef, plain=True)
 
@@ -141,7 +142,7 @@ class Predictor:
 def _cancellation(least_squares: LeastSquares) -> float:
     """The most by which a replaced column's terms exceed its remainder."""
     conditioner, r = least_squares.conditioner, least_squares.r
-    replaced = conditioner.replaced[conditioner.replaced < len(r)]
+    replaced = conditioner.among_first(len(r))
     if not len(replaced):
         return 1.0
     norms = least_squares.layout.padded(row_norms(least_squares.centred_r.T))

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.linalg import svd
-from scipy.linalg import solve_triangular
 
-from linform.linalg.coordinates import graded_qr
+from linform.linalg.coordinates import least_norm
 from linform.linalg.row_space import column_space
 from linform.solvers.problem import Problem
 from linform.solvers.registry import register
@@ -50,11 +49,9 @@ class Pinv:
 
 
 def _in_row_space(problem: Problem) -> Solution:
-    """With U spanning the columns and XᵀU = QR, θ = QR⁻ᵀUᵀy. No p×p matrix is formed."""
+    """With U spanning the columns, solve UᵀXθ = Uᵀy. No p×p matrix is formed."""
     x, y, _ = problem.matrix()
     left = column_space(x)
-    theta, rank = np.zeros(problem.n_columns), left.shape[1]
-    if rank:
-        q, r, pivots = graded_qr(x.T @ left)
-        theta = q @ solve_triangular(r, y @ left[:, pivots], trans="T")
+    rank = left.shape[1]
+    theta = least_norm(left.T @ x, y @ left) if rank else np.zeros(problem.n_columns)
     return problem.solution(theta, effective_df=rank)

@@ -105,6 +105,15 @@ class Problem:
         return self._least_squares.kept.copy()
 
     @property
+    def needs_rows(self) -> bool:
+        """Whether a penalised fit needs `matrix`, since there is no R or it lacks part of X.
+
+        After columns that are alike almost to their last digit, a later one can count as dependent
+        though much of it is new. R leaves that part out.
+        """
+        return self._factored is None or self._factored.omits_columns
+
+    @property
     def least_ssr(self) -> float:
         """The least possible SSR: the constant of `triangular`."""
         return float(self._least_squares.ssr[0])
@@ -263,7 +272,7 @@ class Problem:
                     coef -= factored.null_space @ coef[factored.dependent]
                     coef[factored.dependent] = np.nan
                 elif dependent == "shortest":
-                    shorten(factored, coef)
+                    shorten(answer, coef)
         self._measured[coef.tobytes()] = measured
         return Solution(coef, centred=measured.centred, exact=measured.exact, **fields)
 

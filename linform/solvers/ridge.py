@@ -62,7 +62,7 @@ class Ridge:
     def solve(self, problem: Problem) -> Solution:
         """With UΣVᵀ for the standardised columns, the slopes are V·Σ/(Σ² + alpha)·Uᵀy."""
         standard = problem.scaled("standard")
-        svd = _of_rows(standard) if _needs_rows(problem) else _of_factor(standard)
+        svd = _of_rows(standard) if problem.needs_rows else _of_factor(standard)
         squares = svd.values**2
         alpha, path = float(self.alpha or 0), None
         if self.alpha is None and len(squares):
@@ -128,16 +128,6 @@ class _SVD:
         return rotated @ self.right
 
 
-def _needs_rows(problem: Problem) -> bool:
-    """Whether there is no R, or the rows ran out before the columns did.
-
-    R then writes the later columns in terms of the first N, which may be nearly dependent.
-    """
-    return problem.is_wide or (
-        problem.n_rows < problem.n_columns and problem.independent.sum() >= problem.nobs
-    )
-
-
 def _of_factor(problem: Problem) -> _SVD:
     r, z = problem.triangular()
     # Below the intercept's row, the factor is that of the slopes alone.
@@ -169,7 +159,7 @@ def _of_rows(problem: Problem) -> _SVD:
 
 def _mean_residual(problem: Problem) -> float:
     """At the origin, for a problem whose first column is the intercept."""
-    if _needs_rows(problem):
+    if problem.is_wide:
         ones = problem.operator() @ np.eye(1, problem.n_columns)[0]
         return float(ones @ problem.response()) / problem.total_weight
     r, z = problem.triangular(copy=False)

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from linform.storage.values import write_floats
+import numpy as np
+
+from linform.storage.values import read_floats, write_floats
 
 _LEAST_SQUARES_KEYS = {
     "r": "R",
@@ -87,6 +89,7 @@ def _least_squares_from_version_1(old: Any) -> Any:
     for key in ("coef", "working", "coordinates", "effects"):
         old[key]["shape"].append(1)
     return {new: old[key] for key, new in _LEAST_SQUARES_KEYS.items()} | {
+        "R": _r_from_version_1(old),
         "ssr": write_floats([float(old["ssr"])]),
         "digits": write_floats(float(old["digits"])),
         "dependent": write_floats(old["dependent"]),
@@ -94,6 +97,19 @@ def _least_squares_from_version_1(old: Any) -> Any:
         "replaced": write_floats(old["weak"]),
         "double_double": write_floats(old["precise"]),
     }
+
+
+def _r_from_version_1(old: Any) -> Any:
+    """It lacked Qᵀx for a dependent column x, which follows from x's null vector."""
+    dependent, replaced = np.array(old["dependent"], int), np.array(old["weak"], int)
+    if not len(dependent):
+        return old["r"]
+    r = read_floats(old["r"])
+    change = np.eye(len(r) + 1)
+    change[:, replaced] = read_floats(old["combinations"])
+    r[:, dependent] = 0
+    r[:, dependent] = -r @ np.linalg.solve(change[:-1, :-1], read_floats(old["null"]))
+    return write_floats(r)
 
 
 _MIGRATIONS = [_from_version_1]
