@@ -1,4 +1,4 @@
-"""The public functions that compare several fits, or read one from a file. Each only delegates."""
+"""The public functions that compare several fits or formulas, or read a fit from a file."""
 
 from collections.abc import Iterable, Mapping
 from os import PathLike
@@ -119,8 +119,8 @@ def cross_validate(
     formulas : str or list of str
     data
         Anything that ``lf.ols`` takes. A row that lacks a value for any formula is dropped for all.
-    folds : int, "loo", str or splitter
-        The number of random folds, leave-one-out, the name of a column of fold labels, or a
+    folds : int, "loo", str, Series, array or splitter
+        The number of random folds, leave-one-out, each row's fold or their column's name, or a
         scikit-learn splitter such as ``TimeSeriesSplit()``.
     seed : int
         Decides the random folds.
