@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 CODE_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+OUTPUT_BLOCK = re.compile(r"\s*```text\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LOCAL_LINK = re.compile(r"\]\((?!\w+:|#)([^)#\s]+)[^)]*\)")
 
 
@@ -43,17 +44,14 @@ def run_block(code, page, line, namespace):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_of_a_page_runs(page, houses):
+def test_the_code_of_a_page_runs_and_prints_what_is_shown(page, houses, capsys):
     text = page.read_text(encoding="utf-8")
     namespace = {"__name__": "__main__", "lf": lf, "np": np, "pd": pd, "houses": houses}
     for block in CODE_BLOCK.finditer(text):
         run_block(block[1], page, text.count("\n", 0, block.start(1)), namespace)
-
-
-def test_the_readme_shows_what_its_example_prints(capsys):
-    text = (ROOT / "README.md").read_text(encoding="utf-8")
-    exec(CODE_BLOCK.search(text)[1], {})
-    assert f"```text\n{capsys.readouterr().out}```" in text
+        printed = capsys.readouterr().out
+        if shown := OUTPUT_BLOCK.match(text, block.end()):
+            assert printed == shown[1]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
