@@ -81,7 +81,6 @@ class Rows:
     _part: Part | None = field(default=None, init=False)
     _gram: Floats | None = field(default=None, init=False)
     _is_finite: bool = field(default=False, init=False)
-    _was_compared: bool = field(default=False, init=False)
     _least_squares: LeastSquares | None = field(default=None, init=False)
     _derived: dict[Callable[["Rows"], Any], Any] = field(default_factory=dict, init=False)
 
@@ -282,12 +281,6 @@ class Rows:
         summed._gram, summed._is_finite = gram, True
         return summed
 
-    def just_compared(self) -> "Rows":
-        """The same rows, for the rest of a call in which a pass has found them unedited."""
-        compared = copy(self)
-        compared._was_compared = True
-        return compared
-
     def with_column(self, role: str, values: Any) -> tuple["Rows", str]:
         """`Source.with_column`. A subset in memory also takes values for its own rows alone."""
         part = self._part_in_memory() if self.filters else None
@@ -369,8 +362,7 @@ class Rows:
 
     def _require_unchanged(self) -> None:
         part = self._part_in_memory() if self.filters else None
-        if not self._was_compared:
-            self.source.require_unchanged(None if part is None else part.frame.rows)
+        self.source.require_unchanged(None if part is None else part.frame.rows)
 
 
 def _read_filtered(

@@ -4,7 +4,7 @@ Every column is linear in the indicators of its factors' cells. So the average o
 over those levels is the prediction of one row whose indicators are the levels' shares.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from math import prod
@@ -25,6 +25,7 @@ class LevelWeights:
     """The weight of some rows in each combination of levels. Those of several parts add up.
 
     ``tables`` has an entry for each set of factors that a term crosses, with an axis per factor.
+    For the training rows of several folds, each table has a leading axis of the folds.
     """
 
     tables: Mapping[Codes, Floats]
@@ -55,37 +56,56 @@ class LevelWeights:
         summed = {codes: self.tables[codes] + other.tables[codes] for codes in both}
         return LevelWeights({**self.tables, **other.tables, **summed})
 
-    def __sub__(self, some: "LevelWeights") -> "LevelWeights":
-        """Less some of the rows. A level that they hold whole is left with exactly no weight."""
-        tables = self.tables.items()
-        return LevelWeights({codes: table - some.tables[codes] for codes, table in tables})
+    def without_folds(
+        self, levels: Callable[[str], Indices], weights: Floats, folds: Indices
+    ) -> "LevelWeights":
+        """Less each fold in turn, given some rows' ``levels`` of a factor, weights and folds.
+
+        A level that a fold holds whole is left with exactly no weight.
+        """
+        tables = {}
+        for codes, table in self.tables.items():
+            shape = (folds.max() + 1, *table.shape)
+            cells = np.ravel_multi_index((folds, *map(levels, codes)), shape)
+            tables[codes] = table - np.bincount(cells, weights, prod(shape)).reshape(shape)
+        return LevelWeights(tables)
 
     def seen_only(self, factor: str, levels: Indices) -> Indices:
-        """These positions among a factor's levels, with -1 for a level that has no weight."""
+        """These positions among a factor's levels, with -1 for a level that has no weight.
+
+        With several folds it is -1 - f, where f is the fold that holds all of the level.
+        """
         weights = self._margin((factor,))
-        return levels if weights is None else np.where(weights[levels] > 0, levels, -1)
+        if weights is None:
+            return levels
+        least, folds = weights.min(axis=0), weights.argmin(axis=0)
+        return np.where(least[levels] > 0, levels, -1 - folds[levels])
 
     def mixtures(
         self, factors: Codes, sizes: Sequence[int], levels: Indices
     ) -> tuple[Indices, Any]:
         """Each row's code, and a sparse matrix (codes, cells) of the share of each cell in it.
 
-        ``levels`` is (factors, rows), with -1 for an unseen level. A row keeps the levels that
+        ``levels`` is (factors, rows), as `seen_only` gives them. A row keeps the levels that
         were seen, and takes the others jointly from each fitted row in turn.
         """
         from scipy.sparse import csr_array
 
         steps, n_cells = np.array(strides(sizes)), prod(sizes)
-        # A row's key tells which of its factors are unseen, and the cell of the others.
+        folds = -1 - levels.min(axis=0, initial=-1)
+        n_pairs = (int(folds.max()) + 1) * n_cells
+        # A row's key tells which of its factors are unseen, its fold, and the cell of the others.
         patterns = 2 ** np.arange(len(factors)) @ (levels < 0)
-        keys = patterns * n_cells + steps @ np.maximum(levels, 0)
+        keys = patterns * n_pairs + folds * n_cells + steps @ np.maximum(levels, 0)
         distinct = np.unique(keys)
         values, columns, counts = [], [], [0]
-        for pattern, same in groupby(distinct.tolist(), lambda key: key // n_cells):
+        for pattern, same in groupby(distinct.tolist(), lambda key: key // n_pairs):
             unseen = [place for place in range(len(factors)) if pattern >> place & 1]
             shares = self._shares(tuple(factors[place] for place in unseen))
-            offsets, cells = np.argwhere(shares) @ steps[unseen], np.array([*same]) % n_cells
-            values += [shares[shares > 0]] * len(cells)
+            own_folds, cells = np.divmod(np.array([*same]) % n_pairs, n_cells)
+            occurs = shares.any(axis=0)
+            offsets = np.argwhere(occurs) @ steps[unseen]
+            values.append(shares[:, occurs][own_folds].ravel())
             columns.append(np.add.outer(cells, offsets).ravel())
             counts += [len(offsets)] * len(cells)
         by_row = np.concatenate(values), np.concatenate(columns), np.cumsum(counts)
@@ -93,7 +113,7 @@ class LevelWeights:
 
     def _shares(self, factors: Codes) -> Floats:
         if not factors:
-            return np.array(1.0)
+            return np.ones(1)
         weights = self._margin(factors)
         if weights is None:
             raise DataError(
@@ -101,13 +121,16 @@ class LevelWeights:
                 f"{':'.join(factors)}, which this fit was saved without. Fit the model again, or "
                 'use unseen="nan".'
             )
-        shares: Floats = weights / weights.sum()
+        shares: Floats = weights / weights.sum(axis=tuple(range(1, weights.ndim)), keepdims=True)
         return shares
 
     def _margin(self, factors: Codes) -> Floats | None:
+        """With a leading axis of the folds, which has length 1 if there are none."""
         for codes, table in self.tables.items():
             if set(factors) <= set(codes):
-                margin: Floats = np.einsum(table, range(len(codes)), [*map(codes.index, factors)])
+                by_fold = table.reshape(-1, *table.shape[-len(codes) :])
+                axes = [0, *(1 + codes.index(factor) for factor in factors)]
+                margin: Floats = np.einsum(by_fold, range(by_fold.ndim), axes)
                 return margin
         return None
 

@@ -235,16 +235,6 @@ class Block:
         starts = np.arange(len(self) + 1) * shape[1]
         return csr_array((values.ravel(), features.ravel(), starts), (len(self), self.n_features))
 
-    def present(self) -> tuple[Indices, Floats]:
-        """The features less the indicators that no row has, and their values (features, rows)."""
-        numbers, values = [], []
-        for coded in self.dummies:
-            cells = np.flatnonzero(np.bincount(coded.codes))
-            numbers.append(coded.start + cells)
-            values.append(coded.scale(coded.codes == cells[:, None]))
-        numbers.append(np.arange(self.dense_start, self.n_features))
-        return np.concatenate(numbers), np.concatenate([*values, self.dense])
-
     def scaled(self, by: Floats) -> "Block":
         """Each row's features times its entry of ``by``, in float64 and without weights."""
         dummies = [

@@ -11,6 +11,8 @@ p³. An eigenvector u of H with the eigenvalue 1 is left out of the inverse. It 
 
 Rows of a few levels may have only k < m features. Their QR factors then give k rows with the same
 cross-products, which are deleted in their place.
+
+A batch of g equally large folds is worked on together, each deleted on its own.
 """
 
 import operator
@@ -23,10 +25,11 @@ from linform.arrays import Floats, Indices, Mask
 from linform.linalg.batches import Split
 from linform.linalg.blocks import Block
 from linform.linalg.least_squares import LeastSquares
-from linform.linalg.null_space import NullVectors
+from linform.linalg.null_space import NEGLIGIBLE
 from linform.linalg.partitions import Partition, Partitions
 from linform.linalg.predictor import Predictor
 from linform.linalg.scaling import means_and_deviations
+from linform.linalg.triangular import row_norms, transposed
 
 # An eigenvalue of I - H under the first is taken for zero. Up to the second, it has lost digits.
 _NO_GAP, _CANCELLED_GAP = 1e-9, 1e-3
@@ -37,7 +40,7 @@ _NO_SHARE = 1e-8
 
 
 def count_features(rows: Partitions, split: Split) -> Indices:
-    """For each group of rows, how many features are `Block.present` in it."""
+    """For each group of rows, the number of features less the dummies that it lacks."""
     layout = rows.layout
     has_cell = rows.reduce(partial(_has_cell, split, layout.ones), operator.or_)
     counts: Indices = has_cell.sum(axis=1) + layout.n_features - layout.ones
@@ -53,8 +56,61 @@ def _has_cell(split: Split, n_cells: int, part: Partition) -> Mask:
     return has_cell[:-1]
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FoldPredictor(Predictor):
+    """Predicts g equally long runs of rows, each by its own column of ``coef`` (features, g).
+
+    ``open_directions`` (features, g) must vanish in a run's rows, to a floor of 1, as ``null`` must
+    in all. The rows must come in one block.
+    """
+
+    open_directions: Floats | None = None
+
+    def errors_under_each(self, block: Block) -> Floats:
+        """(g, rows): any rows' errors under each column of ``coef``, determined or not."""
+        errors: Floats = block.feature(self.layout.response_feature()) - block.times(self.coef)
+        return errors
+
+    def _centred_mean(self, block: Block) -> Floats:
+        count = self.coef.shape[1]
+        runs = np.arange(count).repeat(len(block) // count)
+        mean = block.times_by_group(self.coef, runs)
+        if self.null is not None:
+            mean[~self.null.vanish(block)] = np.nan
+        if self.open_directions is not None:
+            along = block.times_by_group(self.open_directions, runs)
+            uncancelled = block.magnitudes().times_by_group(np.abs(self.open_directions), runs)
+            mean[np.abs(along) > 1 + NEGLIGIBLE * uncancelled] = np.nan
+        return mean
+
+
+@dataclass(frozen=True, eq=False)
+class Deleted:
+    """The fits without each of g folds of m rows, which ``block`` holds one after another.
+
+    Attributes
+    ----------
+    predictor
+        For the folds' own rows. NaN for one that the other rows do not determine.
+    is_accurate
+        (g,): False where the closed form has lost digits.
+    steps
+        (g, m): (I - H)⁻¹ e_f, or its part in the span of X_f.
+    axes, directions, is_open
+        H's eigenvectors u (g, m, r), their directions (g, r, features), and which are open (g, r).
+    """
+
+    predictor: FoldPredictor
+    block: Block
+    is_accurate: Mask
+    steps: Floats
+    axes: Floats
+    directions: Floats
+    is_open: Mask
+
+
 class RowDeletion:
-    """Deletes one set of rows after another from a fit. The rows must all be in ``part``."""
+    """Deletes one batch of folds after another from a fit. The rows must all be in ``part``."""
 
     def __init__(self, rows: Partitions, part: Partition, least_squares: LeastSquares) -> None:
         self._rows, self._part, self._least_squares = rows, part, least_squares
@@ -71,31 +127,39 @@ class RowDeletion:
         self._rng = np.random.default_rng(0)
         self._open_coef, self._open_values = np.zeros(len(coef)), np.zeros(len(part))
 
-    def without(self, positions: Indices) -> "Deleted | None":
-        """None if the closed form would lose digits. The rows must fit in one block."""
-        (block,) = self._projection.blocks(self._part, positions)
-        present, values = block.present()
-        rotation, rotated = np.linalg.qr(block.whiten(values).T)
-        moves = (rotated @ self._hat[present]).T
-        leverages, axes = np.linalg.eigh(rotated @ moves[present])
+    def without(self, positions: Indices) -> Deleted:
+        """``positions`` is (g, m). All those rows must fit in one block."""
+        (block,) = self._projection.blocks(self._part, positions.ravel())
+        present, values = _present_features(block, len(positions))
+        rotation, rotated = np.linalg.qr(values)
+        moves = rotated @ self._hat[present]
+        own_moves = np.take_along_axis(moves, present[:, None], axis=2)
+        leverages, axes = np.linalg.eigh(rotated @ transposed(own_moves))
+        axes, directions = rotation @ axes, transposed(axes) @ moves
         is_open = 1 - leverages < _NO_GAP
         gaps = np.where(is_open, np.inf, 1 - leverages)
-        if gaps.min() < _CANCELLED_GAP:
-            return None
-        residuals = block.whiten(self._projection.residuals(block)) @ rotation
-        step = axes @ (residuals @ axes / gaps)
-        axes, predictor = axes[:, is_open], self._predictor
-        null = moves @ axes
-        mixture = self._rng.uniform(1, 2, axes.shape[1])
-        self._open_coef += null @ mixture
-        self._open_values[positions] = rotation @ (axes @ mixture)
+        is_accurate = gaps.min(axis=1) >= _CANCELLED_GAP
+        residuals = block.whiten(self._projection.residuals(block)).reshape(positions.shape)
+        lengths = np.einsum("gm,gmr->gr", residuals, axes) / gaps
 
-        predictor = replace(predictor, coef=predictor.coef - moves @ step)
-        if is_open.any():
-            scaled = null / (_NO_SHARE * (self._rows.nobs / self._rows.total_weight) ** 0.5)
-            vectors = [scaled] if predictor.null is None else [scaled, predictor.null.vectors]
-            predictor = replace(predictor, null=NullVectors.of(np.hstack(vectors), 1.0))
-        return Deleted(predictor, block, rotation @ step, rotation @ axes, null)
+        # A random mixture of a fold's open directions stands for all of them.
+        mixtures = self._rng.uniform(1, 2, gaps.shape) * (is_open & is_accurate[:, None])
+        mixed = np.einsum("gr,grf->fg", mixtures, directions)
+        self._open_coef += mixed.sum(axis=1)
+        self._open_values[positions] = np.einsum("gmr,gr->gm", axes, mixtures)
+        floor = _NO_SHARE * (self._rows.nobs / self._rows.total_weight) ** 0.5
+
+        whole = self._predictor
+        predictor = FoldPredictor(
+            whole.layout,
+            whole.conditioner,
+            whole.coef[:, None] - np.einsum("gr,grf->fg", lengths, directions),
+            plain=False,
+            null=whole.null,
+            open_directions=mixed / (floor * np.maximum(row_norms(mixtures), 1)),
+        )
+        steps = np.einsum("gmr,gr->gm", axes, lengths)
+        return Deleted(predictor, block, is_accurate, steps, axes, directions, is_open)
 
     def were_open(self) -> bool:
         """Whether the directions that were taken for open do vanish in all other rows.
@@ -109,13 +173,22 @@ class RowDeletion:
             misfit += float(errors @ errors)
         return misfit < _MOST_MISFIT
 
-    def shortest(self, deleted: "Deleted", intercept: bool) -> Predictor:
-        """Of the fits to the other rows, that with the least Σ (SD·slope)², by their own SDs."""
-        least_squares, block = self._least_squares, deleted.block
-        layout = least_squares.layout
+    def shortest(self, deleted: Deleted, folds: Indices, intercept: bool) -> FoldPredictor:
+        """For these of the folds, the fit with the least Σ (SD·slope)², by the other rows' SDs."""
+        coef = deleted.predictor.coef.copy()
+        for fold in folds.tolist():
+            coef[:, fold] += self._to_shortest(deleted, fold, intercept)
+        return replace(deleted.predictor, coef=coef, null=None, open_directions=None)
+
+    def _to_shortest(self, deleted: Deleted, fold: int, intercept: bool) -> Floats:
+        """(features,): the step there, along the null space and the fold's open directions."""
+        least_squares, layout = self._least_squares, self._least_squares.layout
+        size, is_open = deleted.steps.shape[1], deleted.is_open[fold]
+        block = deleted.block.picked(slice(fold * size, (fold + 1) * size))
         moves = block.whiten(block.times(self._centred_moves))
-        centred = least_squares.centred_coef[:, 0] - moves @ deleted.step
-        centred_null = np.hstack([least_squares.centred_null, moves @ deleted.open_axes])
+        centred = least_squares.centred_coef[:, 0] - moves @ deleted.steps[fold]
+        opened = moves @ deleted.axes[fold][:, is_open]
+        centred_null = np.hstack([least_squares.centred_null, opened])
         scales = self._deviations_without(block)
         scales[0] *= not intercept
         coef = scales * (layout.uncentring @ layout.with_response(centred))
@@ -125,11 +198,10 @@ class RowDeletion:
         shares = np.linalg.lstsq(null / norms, -coef, rcond=None)[0] / norms
 
         of_all, of_others = np.split(shares, [len(least_squares.dependent)])
-        coef = deleted.predictor.coef + deleted.null @ of_others
-        coef[: layout.n_features] += layout.coding @ layout.padded(
-            least_squares.centred_null @ of_all
-        )
-        return replace(deleted.predictor, coef=coef, null=None)
+        step: Floats = of_others @ deleted.directions[fold, is_open]
+        along_null = least_squares.centred_null @ of_all
+        step[: layout.n_features] += layout.coding @ layout.padded(along_null)
+        return step
 
     def _deviations_without(self, block: Block) -> Floats:
         """(p,): the user's columns' SDs, up to a factor. A constant one keeps that of all rows."""
@@ -161,21 +233,19 @@ class RowDeletion:
         return self._least_squares.basis @ self._least_squares.centred_inverse.T
 
 
-@dataclass(frozen=True, eq=False)
-class Deleted:
-    """The fit without a ``block`` of m rows, which leaves d directions open.
+def _present_features(block: Block, count: int) -> tuple[Indices, Floats]:
+    """For g runs of m rows, the features (g, k) that each has, and their values (g, m, k)·√weight.
 
-    Attributes
-    ----------
-    predictor
-        NaN for a row that the other rows do not determine.
-    step, open_axes, null
-        (I - H)⁻¹ e_f (m,), or its part in the span of X_f; the eigenvectors u (m, d); and their
-        directions (features, d).
+    A run with fewer dummies than the others is padded with columns of zeros.
     """
-
-    predictor: Predictor
-    block: Block
-    step: Floats
-    open_axes: Floats
-    null: Floats
+    runs, numbers, values = np.arange(count).repeat(len(block) // count), [], []
+    for coded in block.dummies:
+        pairs, of_row = np.unique(runs * coded.size + coded.codes, return_inverse=True)
+        owners, cells = np.divmod(pairs, coded.size)
+        places = np.arange(len(pairs)) - owners.searchsorted(owners)
+        numbers.append(np.zeros((count, places.max() + 1), np.intp))
+        numbers[-1][owners, places] = coded.start + cells
+        values.append(coded.scale(places[of_row] == np.arange(places.max() + 1)[:, None]))
+    numbers.append(np.tile(np.arange(block.dense_start, block.n_features), (count, 1)))
+    whitened = block.whiten(np.concatenate([*values, block.dense]))
+    return np.hstack(numbers), whitened.T.reshape(count, -1, len(whitened))

@@ -16,7 +16,7 @@ from linform.linalg.cholesky import cholesky
 from linform.linalg.cross_products import conditioned_gram, group_grams
 from linform.linalg.least_squares import LeastSquares
 from linform.linalg.partitions import Partitions
-from linform.linalg.triangular import diagonal, row_norms
+from linform.linalg.triangular import diagonal, row_norms, transposed
 
 # Past this growth the training rows' rank is in doubt.
 _MOST_GROWTH = 1e4
@@ -76,7 +76,8 @@ def _downdate(total: Floats, own: Floats, summing: float) -> tuple[Floats, Float
     growth = training.growth().max(axis=1, where=training.kept, initial=0)
     shift = propagated_errors(training, growth[:, None], summing, training.ssr)[0][:, 0]
     # An error in the training fit grows, on the held-out rows, by the root of their leverage.
-    shift *= np.sqrt(np.abs(np.einsum("gij,gij->g", own[:, :-1, :-1] @ inverse, inverse)))
+    leverage = np.einsum("gij,gij->g", own[:, :-1, :-1], inverse @ transposed(inverse))
+    shift *= np.sqrt(np.abs(leverage))
     uncancelled = row_norms(residual_coef[..., 0] * np.sqrt(np.abs(diagonal(own))))
     error = shift * (2 * np.sqrt(squared) + shift) + summing * uncancelled**2
     return squared, np.where(is_lost.any(axis=1) | ~(growth < _MOST_GROWTH), np.inf, error)

@@ -33,14 +33,8 @@ from linform.linalg.moments import Moments
 from linform.linalg.partitions import add_each
 from linform.solvers import QR, Solver
 from linform.validation.folds import Folds, ListedFolds, every_row, fold_totals, single_rows
-from linform.validation.training import (
-    SHORTEST,
-    FoldError,
-    Refits,
-    TrainingFit,
-    deletion_errors,
-    worth_deleting,
-)
+from linform.validation.small_folds import deletion_errors, worth_deleting
+from linform.validation.training import SHORTEST, FoldError, Refits, TrainingFit, undetermined_rows
 
 # Up to this many columns, the folds' cross-products are the quickest way however small the folds.
 _FEW_COLUMNS = 64
@@ -221,5 +215,6 @@ def _singleton_means(
     fit: TrainingFit, units: _Units, part: Part
 ) -> tuple[_FoldMeans, UndeterminedRows]:
     singletons = np.empty(0, np.intp) if part.singletons is None else part.singletons
-    squares, weights, undetermined = fit.squared_errors(part.subset(singletons))
-    return _FoldMeans.of(squares, weights, units), undetermined
+    held = part.subset(singletons)
+    squares, weights, is_undetermined = fit.squared_errors(held)
+    return _FoldMeans.of(squares, weights, units), undetermined_rows(held, is_undetermined)

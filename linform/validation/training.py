@@ -1,4 +1,4 @@
-"""A fold's training fit, by a refit or by deleting its rows, and its errors on those rows."""
+"""A fold's training fit, its errors on the held-out rows, and refitting fold by fold."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from linform import limits
-from linform.arrays import Floats, Indices
+from linform.arrays import Floats, Indices, Mask
 from linform.design.design import Design
-from linform.design.features import FEWEST_ROWS
-from linform.design.gathering import GATHERED_ROWS, gathered
 from linform.design.model_frame import ROWS_LISTED, RowCounts
 from linform.design.part import Part
 from linform.design.rows import Rows
@@ -21,9 +19,8 @@ from linform.errors import DataError
 from linform.inference.estimate import Estimate
 from linform.inference.prediction import level_weights, means
 from linform.inference.regression import regress
-from linform.inference.retransformation import Retransformation, retransformation_of
+from linform.inference.retransformation import Retransformation
 from linform.inference.scoring import UndeterminedRows
-from linform.linalg.deletion import RowDeletion, count_features
 from linform.linalg.predictor import Predictor
 from linform.progress import track
 from linform.solvers import Ridge, Solver
@@ -31,10 +28,8 @@ from linform.validation.folds import Folds, ListedFolds
 
 #: As its penalty vanishes, ridge gives the shortest least-squares solution on standardised columns.
 SHORTEST = Ridge(0.0)
-# This many refits share their passes. So few are as cheap as deletion, which sets up like a fit.
-_FOLDS_PER_PASS, _FEW_FOLDS = 32, 8
-# Deletion pays for a fold of up to this many rows or features, or this share of the columns.
-_FEW_ROWS, _SHARE_OF_COLUMNS = 64, 0.25
+# This many refits share their passes.
+_FOLDS_PER_PASS = 32
 
 
 @dataclass(frozen=True)
@@ -91,13 +86,14 @@ class TrainingFit:
         return replace(self, shortest=replace(shortest, null=None, checks_levels=False))
 
     def score(self, held: Part) -> FoldError:
-        squares, weights, undetermined = self.squared_errors(held)
+        squares, weights, is_undetermined = self.squared_errors(held)
+        undetermined = undetermined_rows(held, is_undetermined)
         return FoldError(float(squares.sum()), float(weights.sum()), undetermined)
 
-    def squared_errors(self, held: Part) -> tuple[Floats, Floats, UndeterminedRows]:
-        """Each row's we² and w. ``held`` comes from `Part.take` or `Part.subset`."""
+    def squared_errors(self, held: Part) -> tuple[Floats, Floats, Mask]:
+        """Each row's we², its w, and whether the training rows leave its prediction open."""
         if not len(held):
-            return np.zeros(0), np.zeros(0), UndeterminedRows()
+            return np.zeros(0), np.zeros(0), np.zeros(0, bool)
         held = self.design.part_of(held.frame, True, self.levels)
         self.design.absorb(held, self.levels)
         errors = self._errors(held, self.predictor)
@@ -107,18 +103,18 @@ class TrainingFit:
         is_undetermined |= held.has_unseen_level()
         weights = np.ones(len(held)) if held.weights is None else held.weights
         errors[weights == 0], is_undetermined[weights == 0] = 0, False
-        positions = np.flatnonzero(is_undetermined)
-        labels = held.table.index.take(held.in_table(positions[:ROWS_LISTED]))
-        return (
-            weights * errors * errors,
-            weights,
-            UndeterminedRows(len(positions), tuple(labels.tolist())),
-        )
+        return weights * errors * errors, weights, is_undetermined
 
     def _errors(self, held: Part, predictor: Predictor) -> Floats:
         if self.back is None:
             return held.collect(predictor.error, predictor.mean_blocks(held))
         return self.back.observed(held) - self.back.mean(means(held, predictor))
+
+
+def undetermined_rows(held: Part, is_undetermined: Mask) -> UndeterminedRows:
+    positions = np.flatnonzero(is_undetermined)
+    labels = held.table.index.take(held.in_table(positions[:ROWS_LISTED]))
+    return UndeterminedRows(len(positions), tuple(labels.tolist()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,74 +161,6 @@ class Refits:
         return regress(rows, solver)[0]
 
 
-def worth_deleting(rows: Rows, folds: Folds, codes: Indices) -> Indices:
-    """Those of these folds that are small, if they are many and the rows fit in memory."""
-    can_gather = rows.source.in_memory or len(rows) <= GATHERED_ROWS
-    codes = codes[folds.sizes[codes] <= FEWEST_ROWS]  # each must fit in one block
-    if len(codes) <= _FEW_FOLDS or not can_gather or rows.design.absorbed:
-        return codes[:0]
-    most = max(_FEW_ROWS, _SHARE_OF_COLUMNS * rows.design.n_columns)
-    is_small = folds.sizes[codes] <= most
-    if not is_small.all() and len(rows.design.feature_map.dense) <= most:
-        is_small[~is_small] = count_features(rows, folds.split.among(codes[~is_small])) <= most
-    return codes[is_small] if is_small.sum() > _FEW_FOLDS else codes[:0]
-
-
-def deletion_errors(
-    estimate: Estimate, folds: Folds, codes: Indices, scale: str
-) -> dict[int, FoldError]:
-    """For least squares. A fold is missing from the result if only a refit is accurate."""
-    if not len(codes):
-        return {}
-    rows = estimate.rows
-    fold_codes = np.concatenate(rows.reduce(partial(_fold_codes, folds)))
-    if not rows.source.in_memory:
-        rows = gathered(rows, _usable)
-        estimate.rows.source.require_fixed_order()
-    chosen = np.flatnonzero(np.isin(fold_codes, codes))
-    by_fold = chosen[fold_codes[chosen].argsort(kind="stable")]
-    positions = dict(
-        zip(codes.tolist(), np.split(by_fold, folds.sizes[codes].cumsum()), strict=False)
-    )
-    return rows.reduce(partial(_delete_each, estimate, positions, scale))
-
-
-def _delete_each(
-    estimate: Estimate, folds: Mapping[int, Indices], scale: str, part: Part
-) -> dict[int, FoldError]:
-    design, levels = estimate.design, part.level_weights()
-    deletion = RowDeletion(estimate.rows, part, estimate.least_squares)
-    found, leave_open = {}, set()
-    for code, positions in track(folds.items(), "Folds", len(folds)):
-        held = part.take(positions)
-        if held.row_counts().nobs == estimate.nobs or not (deleted := deletion.without(positions)):
-            continue
-        back = _smeared(retransformation_of(design, scale), deleted.predictor, part, positions)
-        fit = TrainingFit(design, deleted.predictor, levels - held.level_weights(), back)
-        found[code] = fit.score(held)
-        if isnan(found[code].squared):
-            shortest = deletion.shortest(deleted, design.intercept)
-            found[code] = replace(fit, shortest=shortest).score(held)
-        if deleted.null.size:
-            leave_open.add(code)
-    if leave_open and not deletion.were_open():
-        return {code: error for code, error in found.items() if code not in leave_open}
-    return found
-
-
-def _smeared(
-    back: Retransformation | None, predictor: Predictor, part: Part, held_out: Indices
-) -> Retransformation | None:
-    """With the smearing factor of the rows that are not held out."""
-    if back is None:
-        return None
-    weights = np.ones(len(part)) if part.weights is None else part.weights.copy()
-    weights[held_out] = 0
-    predictor, trains = replace(predictor, null=None), weights > 0
-    ratios = back.ratios(part.collect(predictor.error, predictor.mean_blocks(part))[trains])
-    return replace(back, smearing=float(np.average(ratios, weights=weights[trains])))
-
-
 @dataclass(frozen=True, eq=False)
 class _TrainingCounts:
     counts: RowCounts
@@ -261,13 +189,4 @@ def _add_by_fold(first: dict[int, Any], second: dict[int, Any]) -> dict[int, Any
 
 def _training_rows(folds: Folds | ListedFolds, code: int, part: Part) -> Indices:
     rows: Indices = part.in_table(folds.training(code, part))
-    return rows
-
-
-def _fold_codes(folds: Folds, part: Part) -> list[Indices]:
-    return [folds.split.codes(part)]
-
-
-def _usable(part: Part) -> Indices:
-    rows: Indices = part.in_table(np.arange(len(part)))
     return rows

@@ -120,6 +120,30 @@ def test_many_levels_need_no_refit_however_many_rows_each_has(ids, rows, refits)
 
 
 @quiet
+@pytest.mark.parametrize("formula", ["y ~ x + C(g) + C(firm)", "y ~ x * C(g)", "y ~ C(g) * f"])
+@pytest.mark.parametrize("layout", ["some levels", "half a level", "across levels"])
+def test_folds_of_unequal_sizes_that_hold_or_cross_the_levels(formula, layout, refits):
+    data = panel(24, 18).sample(frac=0.9, random_state=0).reset_index(drop=True)
+    data["fold"] = {
+        "some levels": data["g"] % 15,
+        "half a level": 2 * data["g"] + (data["g"] > 8) * (data.index % 2),
+        "across levels": np.where(data["g"] < 3, data["g"], data.index % 30),
+    }[layout]
+    data["y"] = np.exp(data["y"] / 9)
+    formula = formula.replace("y ~", "np.log(y) ~")
+    found = lf.cross_validate(formula, data, "fold", weights="w", scale="response")
+    expected = expected_errors(formula, data, by_label(data["fold"]), "g", "w", logged=True)
+    assert_allclose(found.iloc[0, 1:], expected, rtol=1e-8)
+    assert len(refits) < 5
+
+
+def test_the_warning_counts_the_rows_of_all_deleted_folds():
+    data = panel(30, 8).sort_values("g", ignore_index=True).query("index % 7 > 0")
+    with pytest.warns(lf.RankDeficiencyWarning, match=rf"{len(data)} rows for .*\(index 1, 2, 3"):
+        lf.cross_validate("y ~ x + C(g)", data, folds="g")
+
+
+@quiet
 def test_a_wild_value_is_not_taken_for_an_open_direction():
     data = panel(12, 6)
     data.loc[3, "x"] = 1e7
