@@ -204,12 +204,11 @@ class Fit(Generic[ModelT]):
     @property
     def first_stage(self) -> dict[str, "Fit[ModelT]"]:
         """After ``lf.iv``: each endogenous column's fit on the exogenous terms and instruments."""
-        model: Any = None if self._model is None else type(self._model)
+        stages = first_stages(self._estimate, self._covariance)
+        model_class: Any = type(self._model)
         return {
-            name: Fit(estimate, covariance, model and model(estimate.rows))
-            for name, (estimate, covariance) in first_stages(
-                self._estimate, self._covariance
-            ).items()
+            name: Fit(estimate, errors, None if self._model is None else model_class(estimate.rows))
+            for name, (estimate, errors) in stages.items()
         }
 
     @property

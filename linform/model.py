@@ -81,9 +81,7 @@ def wls(
     """
     if weights is None:
         raise DataError("weights is None. Give a weight for each row, or use lf.ols.")
-    if isinstance(weights, Real) and weights == 1:
-        weights = None
-    namespace = Namespace.of_caller()
+    namespace, weights = Namespace.of_caller(), _unless_one(weights)
     return Model(
         bind_formula(formula, data, namespace, subset=subset, weights=weights, missing=missing)
     )
@@ -120,11 +118,16 @@ def iv(
         data,
         Namespace.of_caller(),
         subset=subset,
-        weights=None if isinstance(weights, Real) and weights == 1 else weights,
+        weights=_unless_one(weights),
         missing=missing,
         instrumented=True,
     )
     return Model(rows)
+
+
+def _unless_one(weights: Any) -> Any:
+    """One weight of 1 for all rows is the same as none."""
+    return None if isinstance(weights, Real) and weights == 1 else weights
 
 
 class Model:
@@ -199,8 +202,8 @@ class Model:
 
         Parameters
         ----------
-        by : str or list of str
-            The columns whose values name the groups.
+        by : str, Series, array or a list of these
+            Each row's group, or the name of the column that holds it.
         method, cov_type, cov_kwds, use_t, cluster
             As for `fit`.
 

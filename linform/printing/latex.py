@@ -43,6 +43,8 @@ _OWN_RULES = {
     r"^[\[*]": r"{\g<0>}",  # These would be read as arguments of the command before.
     r"²": r"\\textsuperscript{2}",
     r"ᵀ": r"\\textsuperscript{T}",
+    r"ᵢ": r"\\textsubscript{i}",
+    r"ⱼ": r"\\textsubscript{j}",
     # pylatexenc's commands for these need another package, font encoding or mode.
     r"\u202f": r"\\,",
     r"\u2011": r"\\mbox{-}",

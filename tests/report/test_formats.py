@@ -93,7 +93,7 @@ def test_latex_escapes(text, written):
 def test_latex_compiles_with_booktabs_alone(tmp_path):
     numbers = [significant(-1e-9)._replace(suffix="**"), count(1e6), p_value(0), significant(1e999)]
     long = Report("", [Grid(["", *"abcd"], [["row", *numbers]] * 100)])
-    symbols = "x ⩾ 1, ℝ, ⅓, „a“, «b», 1\u202f000, a\u2011b, ×, ÷, ≠, ∑, ∈, ‰, ℃, µ, Δ, x₁, ™"
+    symbols = "x ⩾ 1, ℝ, ⅓, „a“, «b», 1\u202f000, a\u2011b, ×, ÷, ≠, ∑, ∈, ‰, ℃, µ, Δ, xᵢⱼ₁, ™"
     reports = [*map(everywhere, [*AWKWARD, symbols]), long]
     body = "\n".join(report.as_latex() for report in reports)
     (tmp_path / "paper.tex").write_text(

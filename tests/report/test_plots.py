@@ -293,6 +293,7 @@ def test_a_loaded_fit_draws_what_needs_no_rows(houses, tmp_path):
         ("x", lambda plot: plot.contour("q"), "no coefficient 'q'"),
         ("x", lambda plot: plot.coefficients(terms=[]), "empty"),
         ("x", lambda plot: plot.coefficients(terms="q"), "no coefficient, term or variable 'q'"),
+        ("x | g", lambda plot: plot.coefficients(terms="g"), "g is absorbed"),
         ("x", lambda plot: plot.fit(interval="obs"), "interval"),
         ("x + g", lambda plot: plot.partial("g"), r"Name one of: g\[T.b\]"),
         ("x", lambda plot: plot.partial("q"), "no coefficient 'q'"),

@@ -20,10 +20,10 @@ from linform.errors import LinformError, listing
 from linform.inference.covariance.covariance import Covariance, tidy
 from linform.inference.estimate import Estimate
 from linform.printing.numbers import decimals_to_resolve, fixed, significant
-from linform.report.labels import Labeller
+from linform.report.labels import Labeller, unspaced
 from linform.report.notes import baselines
 from linform.report.plots.axes import DATA, GUIDE, axes, literal, matplotlib, set_title, show_dates
-from linform.report.selection import Selector, as_texts
+from linform.report.selection import Selector, as_texts, names_of_absorbed
 
 _MOST_TICKS = 12
 _MOST_SHOWN = 40
@@ -150,7 +150,13 @@ def _named_columns(design: Design, terms: Any) -> list[int]:
         raise LinformError(f"terms is empty. Name some of: {known}.")
     columns = []
     for name in names:
-        if not (found := selector.columns(name)):
+        found = selector.columns(name)
+        if not found and any(unspaced(name) in names_of_absorbed(each) for each in design.absorbed):
+            raise LinformError(
+                f"{name} is absorbed, so it has no coefficients. Draw fit.fixed_effects, or write "
+                "it before the bar as a factor."
+            )
+        if not found:
             raise LinformError(
                 f"The fit has no coefficient, term or variable {name!r}. Its terms are: {known}."
             )

@@ -123,9 +123,10 @@ class _FitPlot:
         if self.interval == "prediction":
             margins = np.hypot(margins, self._noise_margin())
             if np.isnan(margins).all():
+                reason = curves.estimate.withheld or "get_prediction says why."
                 raise LinformError(
-                    "This fit has no prediction intervals, and get_prediction says why. Leave out "
-                    "interval= for the curve alone."
+                    f"This fit has no prediction intervals. {reason} Leave out interval= for the "
+                    "curve alone."
                 )
 
         ax = axes(ax)
