@@ -19,4 +19,15 @@ In the order of a fit:
     What reports call its variables, terms and coefficients.
 ``features``, ``part``, ``rows``
     The numbers, a block of rows at a time.
+
+Some models and calls need more:
+
+``absorbed_factor``, ``grouping``, ``absorption``
+    The factors after ``|``: their levels, and the rows less their effects.
+``instruments``
+    The columns of the instruments beside the model's own, and the first stages.
+``unseen``
+    New rows with a level that no fitted row has.
+``gathering``
+    Some rows of a stream, brought into memory.
 """

@@ -4,7 +4,7 @@ A contrast matrix C is (levels, columns), and a row of level i gets the columns 
 classes supply the matrices. Treatment coding is the identity less a column, so it is never built.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, time
 from functools import cached_property
@@ -83,8 +83,7 @@ class Contrast:
         return places
 
     def width(self, full: bool) -> int:
-        coding = self.full if full else self.reduced
-        if coding:
+        if coding := self.full if full else self.reduced:
             return len(coding.suffixes)
         return len(self.levels) if full else len(self.levels) - 1
 
@@ -191,7 +190,11 @@ def _reference(code: str, levels: Sequence[Any], reference: Any) -> int:
     """
     if reference is None:
         return 0
-    if isinstance(reference, Hashable) and reference in (places := Contrast(levels).positions):
+    if not pd.api.types.is_hashable(reference):
+        raise FormulaError(
+            f"The reference of {code} must be one level, such as {_spelling(levels[0])}."
+        )
+    if reference in (places := Contrast(levels).positions):
         return places[reference]
     if isinstance(reference, str) and reference in (names := [*map(printed, levels)]):
         return names.index(reference)

@@ -19,7 +19,8 @@ from linform.design.labels import VariableColumn, constituents
 from linform.design.rows import Rows
 from linform.design.terms import Codes, Term, Variable
 from linform.errors import FormulaError
-from linform.expressions.nodes import Constant, Node, Pure
+from linform.expressions.calls import literal
+from linform.expressions.nodes import Node, Pure
 from linform.linalg.demeaning import effects_on
 from linform.linalg.layout import Layout
 
@@ -122,12 +123,12 @@ def _expression(column: VariableColumn) -> Node:
     if contrast is None:
         is_matrix = column.suffix != "" or getattr(variable.node, "name", "") == "raw_poly"
         return (
-            _call("column", variable.node, _constant(column.number)) if is_matrix else variable.node
+            _call("column", variable.node, literal(column.number)) if is_matrix else variable.node
         )
     levels, numbers, values = contrast.entries(column.full)
     own = numbers == column.number
     shares = (
-        _call("multiply", _constant(value), _call("isin", variable.node, _constant([level])))
+        _call("multiply", literal(value), _call("isin", variable.node, literal([level])))
         for level, value in zip(
             (contrast.levels[at] for at in levels[own]), values[own].tolist(), strict=True
         )
@@ -137,7 +138,3 @@ def _expression(column: VariableColumn) -> Node:
 
 def _call(name: str, *args: Node) -> Node:
     return Pure(f"{name}({', '.join(arg.text for arg in args)})", name, args)
-
-
-def _constant(value: object) -> Node:
-    return Constant(repr(value), value)

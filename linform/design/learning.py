@@ -62,7 +62,7 @@ def bind_formula(
             compiled = compile_formula(formula, source, namespace, (*reserved, *same))
     source = selected
 
-    nodes = [factor.node for factor in (compiled.response, *compiled.factors.values())]
+    nodes = [each.node for each in (compiled.response, *compiled.expressions.values())]
     nodes += [node for term in compiled.absorbed.values() for node in term]
     states = learn_states(nodes, compiled.columns, source)
     if subset is not None:
@@ -171,8 +171,8 @@ class _DataSummary:
     @classmethod
     def of(cls, compiled: Compiled, frame: ModelFrame) -> "_DataSummary":
         row_counts = RowCounts.of(frame, frame.complete)
-        factors = compiled.factors if len(row_counts) else {}
-        return cls(row_counts, {code: summarise(each, frame) for code, each in factors.items()})
+        expressions = compiled.expressions if len(row_counts) else {}
+        return cls(row_counts, {code: summarise(each, frame) for code, each in expressions.items()})
 
     @property
     def has_factor(self) -> bool:
@@ -206,7 +206,7 @@ def _first_partition(
     response = response_variable(compiled.response, frame)
     regressors = compiled.formula.regressors
     numeric = (
-        make_variable(compiled.factors[code], seen)
+        make_variable(compiled.expressions[code], seen)
         for code, seen in summary.values.items()
         if code in regressors and not seen.levels
     )
@@ -217,7 +217,7 @@ def _first_partition(
 def _design(
     formula: str, compiled: Compiled, states: States, first: _FirstPartition, summary: _DataSummary
 ) -> Design:
-    expressions, terms = compiled.factors.items(), compiled.formula.terms
+    expressions, terms = compiled.expressions.items(), compiled.formula.terms
     variables = {code: make_variable(each, summary.values[code]) for code, each in expressions}
     design = Design(formula, (first.response,), variables, terms, states, first.centres)
     if compiled.absorbed:

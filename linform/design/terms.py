@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import accumulate, chain, count, groupby
 from math import prod
 from operator import mul
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,9 +23,7 @@ from linform import limits
 from linform.design.contrasts import Contrast
 from linform.errors import FormulaError
 from linform.expressions.nodes import Node, columns_of
-
-#: A term as the formula lists it: the codes of the variables that it multiplies.
-Codes: TypeAlias = tuple[str, ...]
+from linform.formula.parser import Codes as Codes
 
 # Bounds on patsy's search for codings that are not redundant. Each allows it a second or two.
 _MOST_MARGINS = 200_000

@@ -90,27 +90,29 @@ def _joint_order(first: Sequence[Any], second: Sequence[Any], code: str) -> Sequ
     return _in_order({*first, *second}, code)
 
 
-def summarise(factor: Expression, frame: ModelFrame) -> ValueSummary:
-    """The frame must have a complete row."""
-    value = frame.scope.value(factor.node, exact=factor.forced)
+def summarise(expression: Expression, frame: ModelFrame) -> ValueSummary:
+    """What the expression's values are like in the frame, which must have a complete row."""
+    value = frame.scope.value(expression.node, exact=expression.categorical)
     if not is_column(value):
         raise FormulaError(
-            f"{factor.code} is a single value, not one for each row. A term must use a column."
+            f"{expression.code} is a single value, not one for each row. A term must use a column."
         )
     kind, width = kind_of(value), _width(value, frame)
-    if factor.refusal_of_bits and kind != "boolean":
-        raise FormulaError(factor.refusal_of_bits)
-    if not (factor.forced or kind in ("boolean", "label")):
+    if expression.refusal_of_bits and kind != "boolean":
+        raise FormulaError(expression.refusal_of_bits)
+    if not (expression.categorical or kind in ("boolean", "label")):
         return ValueSummary(kind, width, value.dtype == _FLOAT32)
     if width > 1:
-        raise FormulaError(f"{factor.code} has {width} columns, so it cannot be a factor.")
+        raise FormulaError(f"{expression.code} has {width} columns, so it cannot be a factor.")
     if value.dtype.kind == "c":
-        raise DataError(f"{factor.code} gives complex numbers. Use their real part or magnitude.")
-    _refuse_lost_order(factor, value)
-    codes, distinct = frame.encoded(factor.node)
+        raise DataError(
+            f"{expression.code} gives complex numbers. Use their real part or magnitude."
+        )
+    _refuse_lost_order(expression, value)
+    codes, distinct = frame.encoded(expression.node)
     used = codes if frame.complete is None else codes[frame.complete]
     counts = np.bincount(used, minlength=len(distinct))
-    if isinstance(factor.node, Column):
+    if isinstance(expression.node, Column):
         distinct = as_given(distinct, value)
     order = labels(distinct) if isinstance(value.dtype, pd.CategoricalDtype) else None
     dropped: Sequence[Any] = ()
@@ -118,29 +120,35 @@ def summarise(factor: Expression, frame: ModelFrame) -> ValueSummary:
         present = counts > 0
         distinct, dropped, counts = distinct[present], labels(distinct[~present]), counts[present]
     levels, text_sample = labels(distinct), _NO_TEXT
-    if kind == "label" and not order and _may_be_unconverted(factor, frame.table):
+    if kind == "label" and not order and _may_be_unconverted(expression, frame.table):
         step = len(distinct) // MOST_READ + 1
         text_sample = Counter(dict(zip(levels[::step], counts[::step].tolist(), strict=True)))
     return ValueSummary(kind, 1, False, levels, text_sample, order, dropped, len(used))
 
 
-def _refuse_lost_order(factor: Expression, value: Any) -> None:
+def _refuse_lost_order(expression: Expression, value: Any) -> None:
     """Treatment and sum coding name their levels, so they mean the same in any order."""
-    if factor.contrast is None or factor.levels or not getattr(value, "attrs", {}).get(LOST_ORDER):
+    if (
+        expression.contrast is None
+        or expression.levels
+        or not getattr(value, "attrs", {}).get(LOST_ORDER)
+    ):
         return
-    coding = factor.contrast if isinstance(factor.contrast, type) else type(factor.contrast)
+    coding = (
+        expression.contrast if isinstance(expression.contrast, type) else type(expression.contrast)
+    )
     if coding not in (patsy.Treatment, patsy.Sum):
         raise DataError(
-            f"{factor.code} depends on the order of the levels, which Parquet did not keep. "
+            f"{expression.code} depends on the order of the levels, which Parquet did not keep. "
             "Give it to C(), as in C(x, Poly, levels=[...])."
         )
 
 
-def _may_be_unconverted(factor: Expression, table: Table) -> bool:
+def _may_be_unconverted(expression: Expression, table: Table) -> bool:
     """Text made from anything but unconverted text, such as a formatted date, is meant as text."""
-    if factor.forced or isinstance(factor.node, Column):
-        return not factor.forced
-    columns = map(table.values, columns_of(factor.node))
+    if expression.categorical or isinstance(expression.node, Column):
+        return not expression.categorical
+    columns = map(table.values, columns_of(expression.node))
     return any(_looks_unconverted(values) for values in columns if kind_of(values) == "label")
 
 
@@ -159,35 +167,45 @@ def _width(value: Deferred | Values, frame: ModelFrame) -> int:
         return value[first : first + 1].size
 
 
-def response_variable(factor: Expression, frame: ModelFrame) -> Variable:
+def response_variable(expression: Expression, frame: ModelFrame) -> Variable:
     """The response must be one column of numbers or booleans."""
-    value = frame.scope.value(factor.node)
+    value = frame.scope.value(expression.node)
     kind = kind_of(value)
-    if factor.forced or kind == "label":
-        seen = summarise(factor, frame)
-        _refuse_unconverted(factor, seen, "")
+    if expression.categorical or kind == "label":
+        seen = summarise(expression, frame)
+        _refuse_unconverted(expression, seen, "")
+        first, text = seen.levels[0], expression.node.text
+        if kind != "label":
+            remedy = f"Write it without C(): {text}"
+        elif isinstance(first, str | int | float):
+            remedy = f"Convert it, or for a 0/1 response compare it: I({text} == {first!r})"
+        else:
+            remedy = "Convert it to numbers first"
         raise DataError(
-            f"The response {factor.code} must be numbers, but it holds categories "
-            f"({listing(map(repr, seen.levels))}). Convert it, or for a 0/1 response compare it: "
-            f"I({factor.node.text} == {seen.levels[0]!r})."
+            f"The response {expression.code} must be numbers, but it holds categories "
+            f"({listing(map(repr, seen.levels))}). {remedy}."
         )
     if kind == "boolean" and np.ndim(value) == 1:
-        return Variable(factor.code, factor.node, "boolean")
-    seen = summarise(factor, frame)
+        return Variable(expression.code, expression.node, "boolean")
+    seen = summarise(expression, frame)
     if seen.width > 1:
         raise FormulaError(
-            f"The response {factor.code} has {seen.width} columns. Fit each in turn."
+            f"The response {expression.code} has {seen.width} columns. Fit each in turn."
         )
-    return Variable(factor.code, factor.node, seen.kind)
+    return Variable(expression.code, expression.node, seen.kind)
 
 
-def make_variable(factor: Expression, seen: ValueSummary) -> Variable:
+def make_variable(expression: Expression, seen: ValueSummary) -> Variable:
     """A factor comes back treatment-coded, whatever contrast it asks for."""
     if not seen.levels:
-        return Variable(factor.code, factor.node, seen.kind, seen.width, None, seen.float32)
-    _refuse_unconverted(factor, seen, f" If it really is a category, write C({factor.code}).")
-    _refuse_identifier(factor, seen)
-    return Variable(factor.code, factor.node, seen.kind, 1, Contrast(_levels(factor, seen)))
+        return Variable(expression.code, expression.node, seen.kind, seen.width, None, seen.float32)
+    _refuse_unconverted(
+        expression, seen, f" If it really is a category, write C({expression.code})."
+    )
+    _refuse_identifier(expression, seen)
+    return Variable(
+        expression.code, expression.node, seen.kind, 1, Contrast(_levels(expression, seen))
+    )
 
 
 def look_alike_warnings(variable: Variable) -> list[LinformWarning]:
@@ -208,7 +226,7 @@ def look_alike_warnings(variable: Variable) -> list[LinformWarning]:
     return list(map(LinformWarning, messages))
 
 
-def _refuse_unconverted(factor: Expression, seen: ValueSummary, other_remedy: str) -> None:
+def _refuse_unconverted(expression: Expression, seen: ValueSummary, other_remedy: str) -> None:
     if seen.text_sample and (kind := intended_kind(seen.text_sample)):
         cell = telling_cell([*seen.levels, *seen.dropped], kind)
         remedy = (
@@ -218,45 +236,44 @@ def _refuse_unconverted(factor: Expression, seen: ValueSummary, other_remedy: st
             "na_values="
         )
         raise DataError(
-            f"{factor.code} is stored as text, but most of it looks like {kind}. One cell is "
+            f"{expression.code} is stored as text, but most of it looks like {kind}. One cell is "
             f"{cell!r}. Convert it with {remedy}.{other_remedy}"
         )
 
 
-def _refuse_identifier(factor: Expression, seen: ValueSummary) -> None:
+def _refuse_identifier(expression: Expression, seen: ValueSummary) -> None:
     """A name or an ID that ``.`` swept in would cost a column per row, and explain every row."""
-    is_bare = isinstance(factor.node, Column) and not factor.forced
+    is_bare = isinstance(expression.node, Column) and not expression.categorical
     if is_bare and seen.n_rows >= _ID_ROWS and len(seen.levels) >= _ID_SHARE * seen.n_rows:
         raise FormulaError(
-            f"{factor.code} has {len(seen.levels):,} levels in {seen.n_rows:,} rows, so it looks "
-            f"like an ID. Leave it out, as in y ~ . - {factor.code}. If each level should have "
-            f"its own coefficient, write C({factor.code}) in its place, or absorb it: "
-            f"y ~ . | {factor.code}."
+            f"{expression.code} has {len(seen.levels):,} levels in {seen.n_rows:,} rows, so it "
+            f"looks like an ID. Leave it out, as in y ~ . - {expression.code}. If each level "
+            f"should have its own coefficient, write C({expression.code}) in its place."
         )
 
 
-def _levels(factor: Expression, seen: ValueSummary) -> Sequence[Any]:
+def _levels(expression: Expression, seen: ValueSummary) -> Sequence[Any]:
     """In the order given to ``C``, or else a Categorical's, or else sorted."""
-    if factor.levels is not None:
-        if len(set(factor.levels)) < len(factor.levels):
-            raise FormulaError(f"{factor.code} lists a level twice.")
-        given = Contrast(factor.levels).positions
+    if expression.levels is not None:
+        if len(set(expression.levels)) < len(expression.levels):
+            raise FormulaError(f"{expression.code} lists a level twice.")
+        given = Contrast(expression.levels).positions
         if strange := [level for level in seen.levels if level not in given]:
             raise DataError(
-                f"{factor.code} meets {listing(map(repr, strange))} in the data, which its levels "
-                "do not list. Add them, or leave those rows out with subset=."
+                f"{expression.code} meets {listing(map(repr, strange))} in the data, which its "
+                "levels do not list. Add them, or leave those rows out with subset=."
             )
-        return tuple(factor.levels)
+        return tuple(expression.levels)
     if len(seen.levels) > limits.COLUMNS:
         raise FormulaError(
-            f"{factor.code} has {len(seen.levels):,} levels, and the limit is "
+            f"{expression.code} has {len(seen.levels):,} levels, and the limit is "
             f"{limits.COLUMNS:,} columns. {MANY_LEVELS}"
         )
     if seen.kind == "boolean" and not seen.order:
         return (False, True)
     if seen.order:
         return tuple(filter(set(seen.levels).__contains__, seen.order))
-    return _in_order(seen.levels, factor.code)
+    return _in_order(seen.levels, expression.code)
 
 
 def _in_order(levels: Collection[Any], code: str) -> tuple[Any, ...]:

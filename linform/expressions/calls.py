@@ -10,7 +10,7 @@ import pandas as pd
 
 from linform import limits
 from linform.errors import FormulaError, counted, listing
-from linform.expressions.functions import PACKS, PURE, RANKINGS, TAKES_SETTINGS
+from linform.expressions.functions import ATTRIBUTES, PACKS, PURE, RANKINGS, TAKES_SETTINGS
 from linform.expressions.nodes import (
     Constant,
     Learned,
@@ -23,13 +23,18 @@ from linform.expressions.nodes import (
     varies,
 )
 from linform.expressions.python_calls import freeze
-from linform.expressions.transforms import TRANSFORMS, VARIADIC
+from linform.expressions.transforms import STATISTICS, TRANSFORMS, VARIADIC
 
 _SYMBOLS = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"},
     **{"floor_divide": "//", "remainder": "%", "equal": "==", "not_equal": "!="},
     **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
     **{"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "negative": "-", "invert": "~"},
+    "notin": "not in",
+}
+#: The functions that are written as methods of their first argument, besides the accessors'.
+_METHODS = STATISTICS - {"percentile"} | {
+    *("astype", "fillna", "isna", "notna", "isin", "between", "map", "replace", "clip", "round")
 }
 
 
@@ -59,13 +64,14 @@ class Calls:
         if isinstance(ufunc, np.ufunc) and len(args) != ufunc.nin:
             hint = " For another base, divide: log(x) / log(2)." if name == "log" else ""
             raise FormulaError(f"{name} takes {counted(ufunc.nin, 'argument')}.{hint}")
+        text = _text(name, args, options)
         if name in RANKINGS and any(isinstance(constant_value(a), str) for a in args[:3]):
             args = [self._learned("ordered", [a], {}) if varies(a) else a for a in args]
         if name not in PACKS:
             for operand in args[:1] if name in TAKES_SETTINGS else (*args, *options.values()):
                 _check_operand(operand)
         args = [_as_duration(arg) for arg in args]
-        node = self._shared(Pure(_text(name, args, options), name, *self._frozen(args, options)))
+        node = self._shared(Pure(text, name, *self._frozen(args, options)))
         self._check_degree(node, name, args)
         return node
 
@@ -95,6 +101,7 @@ class Calls:
         return node
 
     def frozen(self, value: Any) -> Any:
+        """A copy of one of the caller's constants or functions."""
         return freeze(value, self._globals)
 
     def _frozen(
@@ -164,6 +171,7 @@ class Calls:
 
 
 def _items(node: Node) -> Sequence[Node]:
+    """Those of a list or tuple that is written out. Any other node has none."""
     if isinstance(node, Constant) and isinstance(node.value, list | tuple):
         return [literal(item) for item in node.value]
     return node.args if is_pack(node) else ()
@@ -207,13 +215,16 @@ def operand_text(node: Node) -> str:
 
 
 def _text(name: str, args: Sequence[Node], options: Mapping[str, Node]) -> str:
+    """The call as a formula would write it."""
     if name in _SYMBOLS:
         operands = [operand_text(arg) for arg in args]
         sign = _SYMBOLS[name]
         return sign + operands[0] if len(operands) == 1 else f" {sign} ".join(operands)
-    if "." in name:
-        rest = arguments_text(args[1:], options)
-        return f"{operand_text(args[0])}.{name}" + (f"({rest})" if rest else "")
+    if "." in name or name in _METHODS or name == "values":
+        call = "" if name in ATTRIBUTES else f"({arguments_text(args[1:], options)})"
+        return f"{operand_text(args[0])}.{name}{call}"
+    if name == "column":
+        return f"{operand_text(args[0])}[:, {args[1].text}]"
     if name == "ordered":
         return f"({args[0].text} in order)"
     if name == "raw_poly":

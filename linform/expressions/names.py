@@ -78,7 +78,7 @@ class Names:
     reusable
         Whether the same look-ups would give the same compiled formula another time.
     borrowed
-        The caller's variables in the current factor. Any may be meant as a column.
+        The caller's variables in the current expression. Any may be meant as a column.
     """
 
     def __init__(self, text: str, source: Source, namespace: Namespace) -> None:
@@ -94,9 +94,6 @@ class Names:
         """The result now rests on more than the look-ups: on rows, or on what may be edited."""
         self.reusable = False
 
-    def start_factor(self) -> None:
-        self.borrowed.clear()
-
     def column(self, name: str) -> Column | None:
         return self.exact_column(name) or self._equivalent(name)
 
@@ -111,6 +108,7 @@ class Names:
         return Column(quote(name), name)
 
     def quoted(self, name: Any) -> Column:
+        """The column of ``Q(name)``."""
         if not isinstance(name, str | int):
             raise FormulaError('Q takes the name of a column, in quotes: Q("odd name").')
         if column := self.column(str(name)):
@@ -140,6 +138,7 @@ class Names:
         return function
 
     def absent(self, name: str) -> str:
+        """The message for a name that stands for nothing."""
         if name in ("TRUE", "FALSE"):
             return f"Python spells {name} as {name.title()}."
         if any(name in re.split(r"\W+", odd) for odd in self.unquoted()):
@@ -189,4 +188,5 @@ _FROM_R = {
 
 
 def _is_fixed(value: Any) -> bool:
+    """Whether the caller cannot edit it, so that a formula which uses it need not compile again."""
     return value is np or bool(own_name(value)) or is_contrast(value)

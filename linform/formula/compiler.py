@@ -37,7 +37,7 @@ _C_PARAMETERS = ("data", "contrast", "levels")
 
 @dataclass(frozen=True, eq=False)
 class Expression:
-    """One expression of a formula. For ``C(x, ...)``, ``node`` is x's and ``forced`` is True.
+    """One expression of a formula. ``C(x, ...)`` has x's ``node``, and is ``categorical``.
 
     ``refusal_of_bits`` is set for ``a & b`` or ``(a | b)`` outside any call. Between numbers, those
     are seldom meant as Python reads them.
@@ -45,7 +45,7 @@ class Expression:
 
     code: str
     node: Node
-    forced: bool = False
+    categorical: bool = False
     contrast: Any = None
     levels: tuple[Any, ...] | None = None
     refusal_of_bits: str = ""
@@ -53,15 +53,21 @@ class Expression:
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
-    """``factors`` are the right side's expressions, and ``absorbed`` the terms after ``|``.
+    """A formula whose expressions are nodes.
 
-    The expressions that only instruments use are the last factors. ``columns`` are read by any
-    part.
+    Attributes
+    ----------
+    expressions
+        Those of the right side, by code. The ones that only instruments use come last.
+    absorbed
+        For each term after ``|``, the nodes that it crosses.
+    columns
+        The columns of the data that any part reads.
     """
 
     formula: Formula
     response: Expression
-    factors: dict[str, Expression]
+    expressions: dict[str, Expression]
     absorbed: dict[str, tuple[Node, ...]]
     columns: list[str]
 
@@ -123,6 +129,7 @@ def _quoting_hint(name: str) -> str:
 
 
 def _refuse_ambiguity(names: Names) -> None:
+    """Refuse a bare ``x-w`` where that is also the name of a column."""
     for name in names.unquoted():
         if re.search(r"[^\W\d].*[-+*/:.]|[-+*/:].*[^\W\d]", name) and not (
             name.startswith("I(") or f"I({name})" in names.text
@@ -166,28 +173,29 @@ class _Compiler:
         formula = self._parsed(earlier)
         terms = (*formula.terms, *formula.instruments)
         used = dict.fromkeys(code for term in terms for code in term)
-        factors, elsewhere = {}, formula.elsewhere
+        expressions, elsewhere = {}, formula.elsewhere
         self._refuse_varying_slopes(formula)
         # A removed term is compiled too, or a misspelling would leave the real one in.
         for code in formula.spans | used:
             if code in used or code in elsewhere or code not in self.names.columns:
                 try:
-                    factors[code] = self._explained(code)
+                    expressions[code] = self._expression(code)
                 except FormulaError as error:
                     formula.refuse(str(error), code)
         for code, complaint in formula.squares.items():
-            if code in used and not self._is_category(factors[code]):
+            if code in used and not self._is_category(expressions[code]):
                 raise FormulaError(complaint)
         for code in (code for term in formula.absorbed for code in term):
-            if refusal := factors[code].refusal_of_bits:
+            if refusal := expressions[code].refusal_of_bits:
                 formula.refuse(refusal, code)
-        response = factors[formula.response]
-        right = {code: factors[code] for code in used}
+        response = expressions[formula.response]
+        right = {code: expressions[code] for code in used}
         absorbed = {
-            ":".join(term): tuple(factors[code].node for code in term) for term in formula.absorbed
+            ":".join(term): tuple(expressions[code].node for code in term)
+            for term in formula.absorbed
         }
         columns = columns_of(
-            *(factors[code].node for code in (formula.response, *used, *elsewhere))
+            *(expressions[code].node for code in (formula.response, *used, *elsewhere))
         )
         return Compiled(formula, response, right, absorbed, columns)
 
@@ -208,28 +216,29 @@ class _Compiler:
         return parse(self.names.text, self._others)
 
     def _others(self, elsewhere: Iterable[str]) -> tuple[str, ...]:
-        taken = {*columns_of(*(self._explained(code).node for code in elsewhere)), *self.reserved}
+        taken = {*columns_of(*(self._expression(code).node for code in elsewhere)), *self.reserved}
         return tuple(name for name in self.names.source.columns if name not in taken)
 
-    def _is_category(self, factor: Expression) -> bool:
-        if factor.forced or not isinstance(factor.node, Column):
-            return factor.forced
+    def _is_category(self, expression: Expression) -> bool:
+        if expression.categorical or not isinstance(expression.node, Column):
+            return expression.categorical
         self.names.forbid_reuse()
-        name = factor.node.name
+        name = expression.node.name
         return self.names.source.select([name]).first(partial(_kind, name)) in ("label", "boolean")
 
-    def _explained(self, code: str) -> Expression:
+    def _expression(self, code: str) -> Expression:
+        """Compile one. A failure inside it is put in terms of the data and the caller's names."""
         names, self.code = self.names, code
         if code.isidentifier() and (column := names.exact_column(code)):
             return Expression(code, column)
-        names.start_factor()
+        names.borrowed.clear()
         try:
             tree = parse_expression(code, names.columns)
-            factor = self._factor(code, tree)
+            expression = self._translated(code, tree)
             if refusal := _refusal_of_bits(code, tree):
-                factor = replace(factor, refusal_of_bits=refusal)
-            if not varies(factor.node) or is_pack(factor.node):
-                if columns_of(factor.node):
+                expression = replace(expression, refusal_of_bits=refusal)
+            if not varies(expression.node) or is_pack(expression.node):
+                if columns_of(expression.node):
                     raise FormulaError(f"{code} does not give one value per row.")
                 raise NotFromData(code)
         except AbsentColumn as error:
@@ -238,15 +247,16 @@ class _Compiler:
             raise FormulaError(names.not_from_data(str(error))) from None
         except RecursionError:
             raise FormulaError("The expression is nested too deeply.") from None
-        return factor
+        return expression
 
-    def _factor(self, code: str, tree: ast.expr) -> Expression:
+    def _translated(self, code: str, tree: ast.expr) -> Expression:
+        """``C`` and ``I`` around the whole are taken off here. The translator does the rest."""
         if isinstance(tree, ast.Call):
             name = self._own_name(tree)
             if name == "C":
                 return self._categorical(code, tree)
             if name == "I" and len(tree.args) == 1 and not tree.keywords:
-                return self._factor(code, tree.args[0])
+                return self._translated(code, tree.args[0])
         return Expression(code, self.translator.node(tree))
 
     def _own_name(self, tree: ast.Call) -> str | None:
@@ -262,7 +272,7 @@ class _Compiler:
         is_repeated = len(given) != len(tree.args) + len(tree.keywords)
         if is_repeated or "data" not in given or given.keys() - _C_PARAMETERS:
             raise FormulaError(f"The call is C(data, contrast, levels). {REFERENCE_HINT}.")
-        inner = self._factor(code, given.pop("data"))
+        inner = self._translated(code, given.pop("data"))
         settings = {key: self._setting(key, value) for key, value in given.items()}
         if (levels := settings.get("levels")) is not None:
             if not pd.api.types.is_list_like(levels) or isinstance(levels, set | frozenset):
@@ -270,7 +280,9 @@ class _Compiler:
             settings["levels"] = tuple(map(plain_scalar, levels))
         if isinstance(settings.get("contrast"), str | int | float):
             raise FormulaError(f"C's second argument is a contrast, not a level. {REFERENCE_HINT}.")
-        return replace(inner, forced=True, **{k: v for k, v in settings.items() if v is not None})
+        return replace(
+            inner, categorical=True, **{k: v for k, v in settings.items() if v is not None}
+        )
 
     def _setting(self, key: str, tree: ast.expr) -> Any:
         # In C(arm, Treatment), a column named Treatment is not what is meant.

@@ -22,14 +22,12 @@ from linform.expressions.syntax import NAME, STRING, outside_quotes, quote, with
 from linform.formula.punctuation import (
     SECOND_TILDE,
     Span,
-    check_length,
-    check_punctuation,
     pointed_error,
     split_at_bars,
 )
 
-#: The expressions that a term multiplies, as patsy spells them. The intercept has none.
-Term: TypeAlias = tuple[str, ...]
+#: A term: the code of each expression that it multiplies, as patsy spells it. The intercept is ().
+Codes: TypeAlias = tuple[str, ...]
 #: Given the expressions that stand elsewhere in the formula, the columns that ``.`` stands for.
 OtherColumns: TypeAlias = Callable[[Sequence[str]], tuple[str, ...]]
 #: The operands of a sum, each with its sign.
@@ -64,13 +62,13 @@ class Formula:
 
     text: str
     response: str
-    terms: tuple[Term, ...]
-    absorbed: tuple[Term, ...]
+    terms: tuple[Codes, ...]
+    absorbed: tuple[Codes, ...]
     spans: dict[str, Span]
     squares: dict[str, str]
     dot: tuple[str, ...] | None
-    endogenous: tuple[Term, ...] = ()
-    instruments: tuple[Term, ...] = ()
+    endogenous: tuple[Codes, ...] = ()
+    instruments: tuple[Codes, ...] = ()
 
     @property
     def regressors(self) -> set[str]:
@@ -88,10 +86,10 @@ class Formula:
 
 
 def parse(given: str, other_columns: OtherColumns) -> Formula:
+    """The terms of each part of ``y ~ x | firm | d ~ z``. No expression is looked into yet."""
+    # Outside strings, a line break or a tab becomes a space.
     text = re.sub(rf"({STRING})|[^\S ]", lambda match: match[1] or " ", without_backticks(given))
     text = text.strip()
-    check_length(text)
-    check_punctuation(text)
     parts = split_at_bars(text)
     left, right = _parse_tree(parts.model, text).args
     reader = _TreeReader(text, left, other_columns)
@@ -158,24 +156,24 @@ def _parse_tree(part: str, text: str) -> ParseNode:
         raise FormulaError(f"The formula {text!r} cannot be read: {error}.") from None
 
 
-def _expand(tree: ParseNode) -> list[Term]:
+def _expand(tree: ParseNode) -> list[Codes]:
     """patsy's terms for a right side, in which the intercept is implied."""
     description = ModelDesc.from_formula(ParseNode("~", None, [tree], tree.origin))
     return [tuple([factor.code for factor in term.factors]) for term in description.rhs_termlist]
 
 
-def _expand_operand(tree: ParseNode) -> list[Term]:
+def _expand_operand(tree: ParseNode) -> list[Codes]:
     """The same with no intercept implied."""
     return _expand(_join("+", _ZERO, tree))
 
 
-def _expand_long_sum(summands: _Summands, dot: Sequence[str]) -> list[Term]:
+def _expand_long_sum(summands: _Summands, dot: Sequence[str]) -> list[Codes]:
     """Split a sum at its top-level signs, and let patsy expand one summand at a time.
 
     A name needs no expanding, and nor does ``.``, which stands for the expressions ``dot``.
     """
 
-    def expanded(tree: ParseNode) -> list[Term]:
+    def expanded(tree: ParseNode) -> list[Codes]:
         if _is_dot(tree):
             return [(code,) for code in dot]
         if tree.type == "PYTHON_EXPR" and tree.token.extra.isidentifier():
@@ -258,7 +256,7 @@ class _TreeReader:
         self._dot_codes: list[str] = []
         self._n_products = 0
 
-    def named(self, part: str, what: str) -> tuple[Term, ...]:
+    def named(self, part: str, what: str) -> tuple[Codes, ...]:
         """The terms of a part after ``|``. Read them first, so that ``.`` leaves them out."""
         if not part:
             return ()
@@ -269,7 +267,7 @@ class _TreeReader:
         self._elsewhere += [code for term in terms for code in term]
         return terms
 
-    def terms(self, side: ParseNode, intercept: bool = False) -> tuple[Term, ...]:
+    def terms(self, side: ParseNode, intercept: bool = False) -> tuple[Codes, ...]:
         """Those of a part that is written like a right side. ``intercept`` insists on one."""
         try:
             summands, _ = self._checked_summands(side, top_level=True)
@@ -378,7 +376,11 @@ class _TreeReader:
         if not (digits.isdecimal() and len(digits) < 10 and int(digits) > 0):
             self._refuse("'**' takes a positive whole number. For a power: I(x**0.5).", operation)
         if int(digits) > 1 and len(terms := _expand_operand(base.tree)) == 1:
-            self._note_square(terms[0], int(digits), operation)
+            # patsy reads (x - 1)**2 as x, but arithmetic is meant.
+            whole = self.text[slice(*_span(operation))]
+            for code in terms[0]:
+                meant = whole if len(terms[0]) == 1 else f"{code}**{digits}"
+                self._note_square(code, meant, operation)
         power = min(int(digits), base.n_terms, limits.DEGREE)
         n_terms = sum(comb(base.n_terms, order) for order in range(1, power + 1))
         self._n_products += n_terms
@@ -391,15 +393,15 @@ class _TreeReader:
             if len(lone) == 1:
                 factors, others = set(lone[0]), [set(term) for term in other]
                 if factors in others or (len(others) == 1 and factors < others[0]):
-                    self._note_square(lone[0], 2, operation)
+                    for code in lone[0]:
+                        self._note_square(code, f"{code}**2", operation)
 
-    def _note_square(self, term: Term, power: int, operation: ParseNode) -> None:
-        for code in term:
-            message = (
-                f"In a formula, {code} crossed with itself is just {code}, so the power would be "
-                f"lost. Write I({code}**{power})."
-            )
-            self.squares.setdefault(code, str(pointed_error(message, self.text, _span(operation))))
+    def _note_square(self, code: str, meant: str, operation: ParseNode) -> None:
+        message = (
+            f"In a formula, {code} crossed with itself is just {code}, so the power would be "
+            f"lost. Write I({meant})."
+        )
+        self.squares.setdefault(code, str(pointed_error(message, self.text, _span(operation))))
 
     def _check_size(self, operand: _Operand, place: ParseNode) -> None:
         if operand.n_terms > limits.TERMS or self._n_products > _MOST_PRODUCTS:

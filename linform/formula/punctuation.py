@@ -1,4 +1,4 @@
-"""Refuses text that cannot be a formula, before it is parsed, and points at the fault."""
+"""Splits a formula at its bars. Text that cannot be one is refused, with the fault pointed at."""
 
 import re
 from itertools import pairwise
@@ -16,10 +16,10 @@ _STRAYS = {
     **dict.fromkeys("\u2212\u2013\u2014", "Type a plain '-'"),
     **dict.fromkeys("\u2018\u2019\u201c\u201d", "Type plain quotes"),
 }
-_MARKS = re.compile("[" + re.escape("()[]{}~`'\"" + "".join(_STRAYS)) + "]")
+_MARKS = re.compile("[" + re.escape("()[]{}~|^`'\"" + "".join(_STRAYS)) + "]")
 _WITH_INSTRUMENTS = "y ~ x | d ~ z, or y ~ x | firm | d ~ z"
 SECOND_TILDE = f"A formula has only one '~', unless lf.iv is given {_WITH_INSTRUMENTS}."
-_CARET_POWER = re.compile(r"(\w+|\([^()]*\))? *(\^) *(-?[\d.]+)")
+_CARET_POWER = re.compile(r"(\^) *(-?[\d.]+)")
 
 
 def pointed_error(message: str, text: str, span: Span | None) -> FormulaError:
@@ -31,14 +31,6 @@ def pointed_error(message: str, text: str, span: Span | None) -> FormulaError:
     shown = text[left : min(stop, start + 60) + 30]
     carets = " " * (start - left) + "^" * max(min(stop - start, 60), 1)
     return FormulaError(f"{message}\n    {shown}\n    {carets}")
-
-
-def check_length(text: str) -> None:
-    """Parsing alone would take seconds."""
-    if text.count("+") > limits.TERMS or len(re.findall(r"[-+*/:]+", text)) > 2 * limits.TERMS:
-        raise FormulaError(
-            f"The formula is too long: the limit is {limits.TERMS:,} terms. Use fewer columns."
-        )
 
 
 class FormulaParts(NamedTuple):
@@ -55,12 +47,10 @@ class FormulaParts(NamedTuple):
 
 def split_at_bars(text: str) -> FormulaParts:
     """Split at each ``|`` and ``~`` outside brackets. Among absorbed factors ``a^b`` is ``a:b``."""
-    places: dict[str, list[int]] = {"|": [], "~": [], "^": []}
-    depth = 0
-    for mark in re.finditer(r"[()[\]{}|~^]", outside_quotes(text)):
-        depth += (mark[0] in "([{") - (mark[0] in ")]}")
-        if not depth and mark[0] in places:
-            places[mark[0]].append(mark.start())
+    _check_length(text)
+    places = _outer_marks(text)
+    _refuse_caret_power(text)
+    _check_sides(text, places["~"])
     cuts = sorted(places["|"] + places["~"])
     marks = "".join(text[at] for at in cuts)
     if marks == "~":
@@ -92,26 +82,46 @@ def _check_marks(text: str, marks: str, spans: list[Span]) -> None:
         raise pointed_error(message, text, (start, start + 1))
 
 
-def check_punctuation(text: str) -> None:
-    tildes = _outer_tildes(text)
-    if power := _CARET_POWER.search(outside_quotes(text)):
-        base = power[1] or "x"
-        crossing = f", or {base}**{power[3]} for interactions" if base[0] == "(" else ""
-        raise pointed_error(f"{POWER_HINT.format(base, power[3])}{crossing}.", text, power.span(2))
+def _check_length(text: str) -> None:
+    """Parsing alone would take seconds."""
+    if text.count("+") > limits.TERMS or len(re.findall(r"[-+*/:]+", text)) > 2 * limits.TERMS:
+        raise FormulaError(
+            f"The formula is too long: the limit is {limits.TERMS:,} terms. Use fewer columns."
+        )
+
+
+def _check_sides(text: str, tildes: list[int]) -> None:
     if not tildes:
         message = "The formula has no '~'. Write the response, then '~', then the terms: y ~ x."
         raise pointed_error(message, text, (0, len(text)))
-    if tildes[0].start() == 0:
-        raise pointed_error("The response is missing before '~'.", text, tildes[0].span())
-    if tildes[0].end() == len(text):
+    if tildes[0] == 0:
+        raise pointed_error("The response is missing before '~'.", text, (0, 1))
+    if tildes[0] == len(text) - 1:
         message = "There are no terms after '~'. For the mean alone, write y ~ 1."
-        raise pointed_error(message, text, tildes[0].span())
+        raise pointed_error(message, text, (tildes[0], len(text)))
 
 
-def _outer_tildes(text: str) -> list[re.Match[str]]:
-    """Each ``~`` outside brackets. A stray mark or an unmatched bracket is refused on the way."""
+def _refuse_caret_power(text: str) -> None:
+    if power := _CARET_POWER.search(outside_quotes(text)):
+        base = _last_operand(text[: power.start()].rstrip()) or "x"
+        crossing = f", or {base}**{power[2]} for interactions" if base[0] == "(" else ""
+        raise pointed_error(f"{POWER_HINT.format(base, power[2])}{crossing}.", text, power.span(1))
+
+
+def _last_operand(text: str) -> str:
+    """The name, number, call or bracket with which the text ends."""
+    bare, depth = outside_quotes(text), 0
+    for place in reversed(range(len(bare))):
+        if not depth and not re.match(r"[\w.)\]]", bare[place]):
+            return text[place + 1 :]
+        depth += (bare[place] in ")]") - (bare[place] in "([")
+    return text
+
+
+def _outer_marks(text: str) -> dict[str, list[int]]:
+    """Where ``~``, ``|`` and ``^`` stand outside brackets. Stray or unmatched marks are refused."""
     opened: list[re.Match[str]] = []
-    tildes = []
+    places: dict[str, list[int]] = {"~": [], "|": [], "^": []}
     for mark in _MARKS.finditer(outside_quotes(text)):
         if mark[0] in "([{":
             opened.append(mark)
@@ -124,10 +134,10 @@ def _outer_tildes(text: str) -> list[re.Match[str]]:
         elif mark[0] in _STRAYS:
             message = f"'{mark[0]}' cannot stand in a formula. {_STRAYS[mark[0]]}."
             raise pointed_error(message, text, mark.span())
-        elif mark[0] != "~":
+        elif mark[0] not in places:
             raise pointed_error("This quote is never closed.", text, mark.span())
         elif not opened:
-            tildes.append(mark)
+            places[mark[0]].append(mark.start())
     if opened:
         raise pointed_error("This bracket is never closed.", text, opened[-1].span())
-    return tildes
+    return places

@@ -40,6 +40,21 @@ def test_a_caret_is_refused_wherever_it_stands(data):
     assert "'^'" in refusal("y ~ I(x^w)", data)
 
 
+@pytest.mark.parametrize(
+    ("terms", "meant"),
+    [
+        ("w + log(x)^2", "log(x)**2"),
+        ("I(np.log(x + sqrt(w)) ^ 3)", "np.log(x + sqrt(w))**3"),
+        ("`x`^2", 'Q("x")**2'),
+        ("(x - 1)**2", "(x - 1)**2"),
+        ("(x - w)**2", "(x - w)**2"),
+    ],
+)
+def test_the_power_that_is_advised_is_the_one_meant(terms, meant, data):
+    assert f"Write I({meant})" in refusal(f"y ~ {terms}", data)
+    assert lf.ols(f"y ~ I({meant})", data).fit().df_model == 1
+
+
 def test_the_power_of_a_sum_gives_interactions(data):
     assert lf.ols("y ~ (x + w)**2", data).exog_names == ["Intercept", "x", "w", "x:w"]
 
