@@ -226,9 +226,9 @@ class Part:
         """This part's share of ``Rows.per_row``."""
 
         def placed(values: Floats) -> Floats:
-            if not pad or self.usable is None:
+            if self.usable is None or len(values) == len(index):
                 return values
-            padded = np.full(len(index), False if values.dtype == bool else np.nan)
+            padded = np.full(len(index), np.nan)
             padded[self.usable if rows is None else rows.searchsorted(self.usable)] = values
             return padded
 

@@ -206,7 +206,7 @@ class Rows:
     ) -> Any:
         """A Series from an array per part, or a DataFrame from a dict of arrays.
 
-        With ``pad`` the unusable rows are there too, as NaN or False. ``compute`` may read the
+        With ``pad`` the unusable rows are there too, by default as NaN. ``compute`` may read the
         part's ``start`` only if ``placed``.
         """
         self._require_unchanged()

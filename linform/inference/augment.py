@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from linform.arrays import Floats, Mask
-from linform.data.columns import as_floats, kind_of
+from linform.data.changes import compared_once
+from linform.data.columns import Values, as_floats, kind_of
 from linform.design.part import Part
 from linform.errors import LinformWarning, warn
 from linform.inference.covariance.covariance import Covariance
@@ -44,14 +45,17 @@ class _Region:
             ranges[name] = min(ends), max(ends)
         return _Region(ranges, max(self.leverage, other.leverage))
 
-    def excludes(self, part: Part, leverages: Floats) -> Mask:
-        outside = leverages > self.leverage * (1 + NEGLIGIBLE)
+    def excludes(self, part: Part, is_far: Mask) -> Mask:
+        """For every row of the table, with a prediction or not. ``is_far`` is for the usable."""
+        outside = np.zeros(len(part.table), bool)
+        outside[part.in_table(slice(None))] = is_far
         for name, (low, high) in self.ranges.items():
-            if (values := _ordered(part, name)) is not None:
+            if (values := _ordered(part.table.values(name))) is not None:
                 outside |= (values < low) | (values > high)
         return outside
 
 
+@compared_once()
 def augment(
     estimate: Estimate,
     covariance: Covariance,
@@ -127,8 +131,8 @@ def _flagged(
     region: _Region,
 ) -> dict[str, Any]:
     columns = predicted(part)
-    outside = region.excludes(part, leverages(part)) | np.isnan(columns["fitted"])
-    return {**columns, "extrapolation": outside}
+    is_far = (leverages(part) > region.leverage * (1 + NEGLIGIBLE)) | np.isnan(columns["fitted"])
+    return {**columns, "extrapolation": region.excludes(part, is_far)}
 
 
 def _fitted_region(estimate: Estimate) -> _Region:
@@ -142,16 +146,15 @@ def _region(part: Part, leverages: _PerRow, names: list[str]) -> _Region:
     counts = slice(None) if part.weights is None else part.weights > 0
     ranges = {}
     for name in names:
-        if (values := _ordered(part, name)) is not None:
+        if (values := _ordered(part.column(name))) is not None:
             present = values[counts][~np.isnan(values[counts])]
             if len(present):
                 ranges[name] = float(present.min()), float(present.max())
     return _Region(ranges, float(leverages(part)[counts].max(initial=0)))
 
 
-def _ordered(part: Part, name: str) -> Floats | None:
+def _ordered(values: Values) -> Floats | None:
     """A column's values, if it has an order and one value to a row."""
-    values = part.column(name)
     return as_floats(values) if kind_of(values) != "label" and values.ndim == 1 else None
 
 

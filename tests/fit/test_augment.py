@@ -50,6 +50,13 @@ def test_just_outside_either_end_is_an_extrapolation(houses):
     assert table.extrapolation.tolist() == [True, False, False, True]
 
 
+def test_a_row_beyond_a_spline_is_an_extrapolation_though_it_has_no_prediction(houses):
+    fit = lf.ols("price ~ bs(size, df=4)", houses).fit()
+    table = fit.augment({"size": [2000, 9000, np.nan]}, unseen="nan")
+    assert table.fitted.isna().tolist() == [False, True, True]
+    assert table.extrapolation.tolist() == [False, True, False]
+
+
 def test_ordinary_values_that_never_met_are_an_extrapolation():
     rng = np.random.default_rng(0)
     x = np.linspace(0, 10, 50)
