@@ -62,6 +62,15 @@ def test_absorbed_effects_equal_their_dummies(corrected):
     assert_allclose(fit.bse, factor * expected.bse[["x", "z"]], rtol=1e-9)
 
 
+def test_the_periods_own_dummies_get_no_stars():
+    formula = "y ~ x + C(year)"
+    with pytest.warns(lf.LinformWarning, match=r"within one period.*`\| year`"):
+        errors = newey_west(PANEL, formula, time="year").bse.dropna()
+    assert list(errors.index) == ["x"]
+    assert_allclose(errors, driscoll_kraay(PANEL.assign(w=1), PANEL.year, formula).bse["x"])
+    assert_allclose(errors, newey_west(PANEL, "y ~ x | year", time="year").bse)
+
+
 def test_each_group_has_its_own_times():
     options = {"maxlags": 3, "time": PANEL.year}
     fits = lf.wls("y ~ x + z", PANEL, weights="w").fit_by("a", cov_type="HAC", cov_kwds=options)

@@ -11,7 +11,6 @@ from scipy import sparse
 from linform.data.alignment import split_columns
 from linform.design.rows import Rows
 from linform.errors import DataError, LinformError
-from linform.expressions.syntax import quote
 from linform.inference.covariance.covariance import (
     Covariance,
     is_undefined,
@@ -19,6 +18,7 @@ from linform.inference.covariance.covariance import (
     standard_errors,
 )
 from linform.inference.covariance.level_meat import LevelMeat, LevelScores
+from linform.inference.covariance.own_dummies import own_dummy_notes
 from linform.inference.covariance.sandwich import Meat, Sandwich, Scores, register
 from linform.inference.covariance.totals import Grouping, level_totals, squared_totals
 from linform.inference.estimate import Estimate
@@ -76,16 +76,9 @@ class Clustered(Sandwich):
         return [sign * self.correction(estimate.nobs, df_resid, count) for sign, count in pairs]
 
     def notes(self, estimate: Estimate, covariance: Covariance) -> Iterator[str]:
-        is_cancelled = is_undefined(covariance, estimate.least_squares.root)
-        if names := listed_coefficients(estimate, is_cancelled):
-            yield (
-                f"The clustered standard errors of {names} are NaN: each rests on a level that "
-                "lies within one cluster, where the residuals cancel and hide that cluster's "
-                "noise. The other coefficients are not affected. Keep the clusters. If they have "
-                "their own dummies, remove those from the formula and end it with "
-                f"`| {self._unit()}`."
-            )
-        is_negative = np.isnan(standard_errors(estimate, covariance)) & ~is_cancelled
+        yield from own_dummy_notes(estimate, covariance, "cluster", self.groupings[0])
+        is_negative = np.isnan(standard_errors(estimate, covariance))
+        is_negative &= ~is_undefined(covariance, estimate.least_squares.root)
         if names := listed_coefficients(estimate, is_negative):
             yield (
                 "Two-way clustering gives a negative variance, and so a NaN standard error, for "
@@ -113,12 +106,6 @@ class Clustered(Sandwich):
             rows, grouping = Grouping.of(rows, role, values, "cluster label")
             groupings.append(grouping)
         return rows, groupings
-
-    def _unit(self) -> str:
-        """The clusters, as a formula would name them."""
-        first = self.groupings[0]
-        name = first if isinstance(first, str) else getattr(first, "name", None)
-        return quote(name) if isinstance(name, str) and not name.startswith("<") else "unit"
 
     def correction(self, nobs: Any, df_resid: Any, count: Any) -> Any:
         """The small-sample factor of so many clusters, for one fit or for an array of groups."""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from linform.arrays import Floats, Mask
 from linform.errors import LinformError, LinformWarning, listing
@@ -45,15 +46,15 @@ class Covariance:
     kind, description
         The ``cov_type``, and the same in words for the summary.
     meat
-        p by p, so that the coefficients' covariance is ``root @ meat @ rootᵀ``. None stands for
+        (p, p), so that the coefficients' covariance is ``root @ meat @ rootᵀ``. None stands for
         the residual variance times the identity.
     df
         The degrees of freedom of the fit as a whole. A test asks `df_along` or `f_test`.
     undefined
-        k by p: directions of unit length whose variance is unknown.
+        (m, p): directions of unit length whose variance is unknown.
     cancelled
-        1 by p: a direction in which each cluster's scores cancel (see `own_dummies`). What leans on
-        it gets no test. A fitted mean keeps its interval, which takes the cluster's level as known.
+        (1, p): a direction in which each cluster's scores cancel (`own_dummies`). What leans on it
+        gets no test. A fitted mean keeps its interval, which takes the cluster's level as known.
     principal
         Orthogonal axes and the meat on them, where ``meat`` loses digits in its small directions.
     settings
@@ -175,8 +176,6 @@ def p_values(
     statistics: Floats, covariance: Covariance, directions: Floats | None = None
 ) -> Floats:
     """Two-sided, for the estimates along these directions."""
-    from scipy import special
-
     tail = -np.abs(statistics)
     half: Floats = (
         special.stdtr(covariance.df_along(directions), tail)
@@ -187,8 +186,6 @@ def p_values(
 
 
 def f_p_value(statistic: float, df_num: float, df_denom: float) -> float:
-    from scipy import special
-
     return float(special.fdtrc(df_num, df_denom, statistic))
 
 
@@ -203,8 +200,6 @@ def critical_value(
     alpha: float, covariance: Covariance, directions: Floats | None = None
 ) -> Floats | float:
     """How many standard errors a two-sided interval reaches to each side, along each direction."""
-    from scipy import special
-
     check_alpha(alpha)
     tail = float(alpha) / 2
     if not covariance.use_t:
@@ -220,7 +215,7 @@ def tidy_values(
     alpha: float,
     directions: Floats | None = None,
 ) -> Floats:
-    """k by 6: the ``TIDY_COLUMNS`` for these estimates."""
+    """(m, 6): the ``TIDY_COLUMNS`` for these estimates."""
     reach = critical_value(alpha, covariance, directions) * errors
     statistics = t_statistics(values, errors)
     p = p_values(statistics, covariance, directions)
@@ -248,7 +243,7 @@ def coefficient_df(estimate: Estimate, covariance: Covariance) -> Floats:
     if estimate.withheld:
         return np.full(len(estimate.coef), np.nan)
     df = covariance.df_along(estimate.least_squares.root)
-    return np.where(estimate.identified, df, np.nan)
+    return np.where(np.isnan(standard_errors(estimate, covariance)), np.nan, df)
 
 
 def coefficient_values(estimate: Estimate, covariance: Covariance, alpha: float) -> Floats:
@@ -266,6 +261,7 @@ def coefficient_directions(estimate: Estimate) -> Floats | None:
 
 
 def intervals(estimate: Estimate, covariance: Covariance, alpha: float) -> pd.DataFrame:
+    """The bounds for each coefficient. Unlike `tidy`, it refuses a design too wide to factor."""
     errors, root = standard_errors(estimate, covariance), coefficient_directions(estimate)
     table = tidy_values(estimate.coef, errors, covariance, alpha, root)
     return pd.DataFrame(table[:, -2:], estimate.labels())

@@ -5,7 +5,7 @@ meat is the sum of squares of the scores' moving sums, and its cost grows only w
 Moving sums would fill in the zeros of a large factor, so there the rows are paired directly.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -23,7 +23,9 @@ from linform.data.columns import kind_of
 from linform.design.part import Part
 from linform.design.rows import Rows
 from linform.errors import DataError, LinformError, counted
+from linform.inference.covariance.covariance import Covariance
 from linform.inference.covariance.level_meat import LevelMeat, LevelScores
+from linform.inference.covariance.own_dummies import own_dummy_notes
 from linform.inference.covariance.sandwich import Meat, Sandwich, Scores, register
 from linform.inference.covariance.totals import Grouping, level_totals, ordered_totals
 from linform.inference.estimate import Estimate
@@ -64,24 +66,30 @@ class NeweyWest(Sandwich):
         Newey and West (1987), Econometrica 55. Given a ``time``, i and j count the distinct times,
         and sᵢ is the total score at one: Driscoll and Kraay (1998), Rev. Econ. Stat. 80.
         """
-        description, df = f"Newey-West (HAC), {counted(self.lags, 'lag')}", None
+        self._check_lags(estimate.nobs, "row")
+        description, factor = (
+            f"Newey-West (HAC), {counted(self.lags, 'lag')}",
+            self._factor(estimate),
+        )
         if self.time is None:
-            squares = self._along_rows(estimate, scores)
-        else:
-            rows, time = Grouping.of(estimate.rows, "time", self.time, "time")
-            squares, count = self._along_time(rows, time, scores, estimate.nobs)
-            description += f" of {time.title}"
-            if count < estimate.nobs:
-                description += f", summed at each of {count:,} times (Driscoll-Kraay)"
-            df = count - 1 if count - 1 < estimate.df_resid else None
-        return Meat(squares * self._factor(estimate), description, df)
+            return Meat(self._along_rows(estimate, scores) * factor, description)
+        rows, time = Grouping.of(estimate.rows, "time", self.time, "time")
+        squares, count = self._along_time(rows, time, scores)
+        description += f" of {time.title}"
+        if count < estimate.nobs:
+            description += f", summed at each of {count:,} times (Driscoll-Kraay)"
+        df = count - 1 if count - 1 < estimate.df_resid else None
+        return Meat(squares * factor, description, df, squared_totals=(squares * factor,))
+
+    def notes(self, estimate: Estimate, covariance: Covariance) -> Iterator[str]:
+        return own_dummy_notes(estimate, covariance, "period", self.time)
 
     def level_meat(self, estimate: Estimate, scores: LevelScores) -> LevelMeat:
         if self.time is None:
-            meat = estimate.rows.reduce(partial(_Stretch.of_part, scores, self.lags)).meat
+            meat = estimate.rows.reduce(partial(_LevelMovingSums.of_part, scores, self.lags)).meat
         else:
             rows, time = Grouping.of(estimate.rows, "time", self.time, "time")
-            meat = _Stretch.of(scores, self.lags, *level_totals(rows, [time], scores)).meat
+            meat = _LevelMovingSums.of(scores, self.lags, *level_totals(rows, [time], scores)).meat
         return meat * self._factor(estimate)
 
     def _factor(self, estimate: Estimate) -> float:
@@ -107,7 +115,6 @@ class NeweyWest(Sandwich):
         return self.kind if self.time is None else "hac-groupsum"
 
     def _along_rows(self, estimate: Estimate, scores: Scores) -> Floats:
-        self._check_lags(estimate.nobs, "row")
         summarise = partial(_sums_and_order, scores=scores, lags=self.lags)
         sums, order = estimate.rows.reduce(summarise, add_each)
         estimate.rows.source.require_fixed_order()
@@ -120,11 +127,8 @@ class NeweyWest(Sandwich):
             )
         return scores.to_basis(sums.squares)
 
-    def _along_time(
-        self, rows: Rows, time: Grouping, scores: Scores, nobs: int
-    ) -> tuple[Floats, int]:
+    def _along_time(self, rows: Rows, time: Grouping, scores: Scores) -> tuple[Floats, int]:
         """The moving sums' squares on Q, and the number of times."""
-        self._check_lags(nobs, "row")
         rows.reduce(partial(_refuse_unordered, time=time))
         sums, count = _MovingSums.of(np.empty((scores.projection.basis.shape[1], 0)), self.lags), 0
         for totals in ordered_totals(rows, time, scores):
@@ -214,7 +218,7 @@ def _holds_dates(index: pd.Index) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class _MovingSums:
-    """The moving sums of some consecutive rows' scores. Neighbouring stretches merge by ``+``.
+    """The moving sums of some consecutive rows' scores. Neighbouring runs of rows merge by ``+``.
 
     Attributes
     ----------
@@ -237,7 +241,7 @@ class _MovingSums:
         return cls(lags, windows @ windows.T, scores[:, :lags].copy(), _last(scores, lags))
 
     def __add__(self, later: "_MovingSums") -> "_MovingSums":
-        # The windows across the join hold m rows of this stretch and L + 1 - m of the later one.
+        # The windows across the join hold m rows of this run and L + 1 - m of the later one.
         across = self._running(self.tail[:, ::-1]) @ self._running(later.head)[:, ::-1].T
         return _MovingSums(
             self.lags,
@@ -269,8 +273,8 @@ def _window_sums(values: Floats, width: int) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class _Stretch:
-    """What `_MovingSums` is to Q, for the sparse scores of absorbed effects."""
+class _LevelMovingSums:
+    """`_MovingSums` for the sparse scores of absorbed effects, with a row for each score."""
 
     scores: LevelScores
     lags: int
@@ -279,23 +283,23 @@ class _Stretch:
     tail: Any
 
     @classmethod
-    def of(cls, scores: LevelScores, lags: int, values: Any) -> "_Stretch":
+    def of(cls, scores: LevelScores, lags: int, values: Any) -> "_LevelMovingSums":
         meat = scores.meat(values, _shared_windows(values.shape[0], lags))
         return cls(scores, lags, meat, values[:lags], _last_rows(values, lags))
 
     @classmethod
-    def of_part(cls, scores: LevelScores, lags: int, part: Part) -> "_Stretch":
+    def of_part(cls, scores: LevelScores, lags: int, part: Part) -> "_LevelMovingSums":
         blocks = scores.projection.blocks(part)
         return reduce(add, (cls.of(scores, lags, scores.of(block)) for block in blocks))
 
-    def __add__(self, later: "_Stretch") -> "_Stretch":
+    def __add__(self, later: "_LevelMovingSums") -> "_LevelMovingSums":
         joined, count = sparse.vstack([self.tail, later.head], "csr"), self.tail.shape[0]
         across = _shared_windows(joined.shape[0], self.lags).tocoo()
         across.data *= (across.row < count) != (across.col < count)
         meat = self.meat + later.meat + self.scores.meat(joined, across)
         head = sparse.vstack([self.head, later.head], "csr")[: self.lags]
         tail = _last_rows(sparse.vstack([self.tail, later.tail], "csr"), self.lags)
-        return _Stretch(self.scores, self.lags, meat, head, tail)
+        return _LevelMovingSums(self.scores, self.lags, meat, head, tail)
 
 
 def _shared_windows(count: int, lags: int) -> Any:

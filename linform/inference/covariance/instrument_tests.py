@@ -8,6 +8,7 @@ from dataclasses import replace
 from math import inf, isnan, nan
 
 import numpy as np
+from scipy import special
 
 from linform.arrays import Floats
 from linform.errors import LinformError, LinformWarning
@@ -67,8 +68,6 @@ def over_identification(estimate: Estimate, sandwich: Sandwich | None) -> Instru
     J is the minimum of two-step GMM. That equals the Wald statistic of the spare instruments'
     moments (Wooldridge 2010, section 6.3.2). Neither has a small-sample factor.
     """
-    from scipy import special
-
     regression = _stages(estimate).spare_instruments()
     df = len(regression.effects)
     if sandwich is None:
@@ -122,8 +121,7 @@ def _wald(
     unit = auxiliary.scale**0.5
     if sandwich is None:
         return float(np.square(effects / unit).sum()), df
-    projection = regression.projection.in_units_of(unit)
-    meat = sandwich.meat(auxiliary, Scores(projection, residuals=projection))
+    meat = sandwich.meat(auxiliary, Scores(regression.projection.in_units_of(unit)))
     wald = _quadratic_form(effects / unit, mirror_lower(meat.matrix))
     return wald, df if meat.df is None else meat.df
 

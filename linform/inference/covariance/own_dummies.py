@@ -2,14 +2,18 @@
 
 Least squares makes the residuals sum to zero in such a level, so the cluster's total score has no
 trace of its noise. The sandwich keeps only what the other coefficients pass on, which is far too
-little. This is to clusters what a leverage of 1 is to rows.
+little. This is to clusters what a leverage of 1 is to rows. Driscoll and Kraay's periods are
+clusters in this sense.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from linform.arrays import Floats
+from linform.expressions.syntax import quote
+from linform.inference.covariance.covariance import Covariance, is_undefined, listed_coefficients
 from linform.inference.covariance.hc import Heteroskedastic
 from linform.inference.covariance.sandwich import Scores, scaled_projection
 from linform.inference.estimate import Estimate
@@ -23,8 +27,8 @@ _CANCELLED, _PRESENT = 1e-12, 1e-9
 def cancelled_direction(estimate: Estimate, squared_totals: Sequence[Floats]) -> Floats | None:
     """(1, p): a random unit combination of the columns whose scores cancel in every cluster.
 
-    An estimate that leans on any of them leans on it. ``squared_totals`` has each grouping's
-    Σ SSᵀ, for the residuals of `scaled_projection`.
+    An estimate that leans on any of them leans on it. ``squared_totals`` is that of the
+    `Meat`, for the residuals of `scaled_projection`.
     """
     if not squared_totals or not estimate.ssr:
         return None
@@ -34,11 +38,27 @@ def cancelled_direction(estimate: Estimate, squared_totals: Sequence[Floats]) ->
         return None
     # Residuals that are all zero, as where no control takes a treatment, hide nothing.
     projection = scaled_projection(estimate)[0]
-    by_row = Heteroskedastic("HC0", {}).meat(estimate, Scores(projection, projection)).matrix
+    by_row = Heteroskedastic("HC0", {}).meat(estimate, Scores(projection)).matrix
     if not len(columns := columns[_variances(columns, by_row) > _PRESENT]):
         return None
     combination: Floats = np.random.default_rng(0).uniform(1, 2, (1, len(columns))) @ columns
     return combination / row_norms(combination)
+
+
+def own_dummy_notes(
+    estimate: Estimate, covariance: Covariance, noun: str, labels: Any
+) -> Iterator[str]:
+    """The warning, if any, for clusters that are called ``noun``. ``labels`` are the caller's."""
+    is_cancelled = is_undefined(covariance, estimate.least_squares.root)
+    if names := listed_coefficients(estimate, is_cancelled):
+        name = labels if isinstance(labels, str) else getattr(labels, "name", None)
+        unit = quote(name) if isinstance(name, str) and not name.startswith("<") else noun
+        yield (
+            f"The standard errors of {names} are NaN: each rests on a level that lies within one "
+            f"{noun}, where the residuals cancel and hide its noise. The others are not affected. "
+            f"Keep the {noun}s. If each has its own dummy, absorb those: remove them from the "
+            f"formula, and end it with `| {unit}`."
+        )
 
 
 def _columns_and_levels(estimate: Estimate) -> Floats:

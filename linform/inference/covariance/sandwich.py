@@ -21,7 +21,7 @@ from linform.inference.covariance.satterthwaite import ScoreCovariances
 from linform.inference.estimate import Estimate
 from linform.linalg.blocks import Block
 from linform.linalg.partitions import Partition
-from linform.linalg.projection import Projection, Residuals
+from linform.linalg.projection import Projection
 from linform.linalg.triangular import mirror_lower
 
 # A variance under this share of the largest is summed again, lest rounding swamp it.
@@ -42,16 +42,13 @@ class Scores:
     Attributes
     ----------
     projection
-        Gives the rows of Q and their leverages.
-    residuals
-        Gives the residuals, on the projection's blocks. They need not be the projection's own.
+        Gives the residuals, the rows of Q and their leverages.
     on_features
         Whether the coordinates are the block's features, where a factor stays as codes. Otherwise
         they are the columns of Q, which is slower and keeps the digits of small variances.
     """
 
     projection: Projection
-    residuals: Residuals
     on_features: bool = True
 
     @property
@@ -76,7 +73,7 @@ class Scores:
 
     def weighted_residuals(self, block: Block) -> Floats:
         """(rows,): w·e."""
-        return block.weigh(self.residuals.residuals(block))
+        return block.weigh(self.projection.residuals(block))
 
     def regressors(self, block: Block) -> Block:
         """The ``size`` features that give the scores when multiplied by w·e."""
@@ -111,7 +108,7 @@ class Meat:
     score_covariances
         Where each test has degrees of freedom of its own, what they follow from.
     squared_totals
-        Under clusters, each grouping's own sum of squared total scores (p, p).
+        Where rows are summed by cluster or by period, each grouping's own meat (p, p).
     """
 
     matrix: Floats
@@ -232,12 +229,11 @@ def meats(sandwich: Sandwich, estimate: Estimate) -> tuple[Meat, tuple[Floats, F
     """
     root = estimate.least_squares.root
     projection, unit = scaled_projection(estimate)
-    scores = Scores(projection, residuals=projection)
-    meat = sandwich.meat(estimate, scores)
+    meat = sandwich.meat(estimate, Scores(projection))
     principal = None
     if len(root) <= _MOST_WRITTEN_COLUMNS and estimate.ssr and _is_swamped(meat.matrix, root):
         axes = np.linalg.eigh(meat.matrix)[1]
-        on_axes = replace(scores, projection=projection.rotated(axes), on_features=False)
+        on_axes = Scores(projection.rotated(axes), on_features=False)
         principal = axes, sandwich.meat(estimate, on_axes).matrix * unit**2
     # A saved fit holds only half of a matrix that is symmetric to the last bit.
     return replace(meat, matrix=mirror_lower(meat.matrix) * unit**2), principal
