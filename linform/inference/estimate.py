@@ -284,7 +284,6 @@ class Estimate(SumsOfSquares):
 
     @property
     def n_parameters(self) -> float:
-        """How many parameters were estimated. Every count of degrees of freedom starts here."""
         effective = self.solution.effective_df
         return self.absorbed_rank + (self.rank if effective is None else effective)
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from math import prod
 
 import numpy as np
+from scipy.linalg import null_space
 
 from linform.arrays import Floats, Indices, Mask
 from linform.design.design import Design
@@ -111,8 +112,6 @@ def cancelling(vectors: Floats) -> Floats:
     basis = np.eye(len(involved))[~involved]
     if not involved.any():
         return basis
-    from scipy.linalg import null_space
-
     vectors = vectors[:, involved] / row_norms(vectors)[:, None]
     units = row_norms(vectors.T)
     combinations = null_space(vectors / units, NEGLIGIBLE).T

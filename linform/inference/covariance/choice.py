@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from linform.data.changes import compared_once
 from linform.design.rows import Rows
 from linform.errors import DataError, LinformError, LinformWarning, listing
 from linform.inference.covariance.covariance import Covariance
@@ -48,6 +49,7 @@ class CovarianceChoice:
         rows, sandwich = self.sandwich.aligned(rows)
         return rows, replace(self, sandwich=sandwich)
 
+    @compared_once()
     def covariance_of(self, estimate: Estimate) -> Covariance:
         if not estimate.design.instruments:
             return self._of_coefficients(estimate)

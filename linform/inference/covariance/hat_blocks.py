@@ -17,6 +17,7 @@ from math import ceil, log, pi
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ellipj, ellipkm1
 
 from linform.arrays import EPS, Floats, Indices
 from linform.design.part import Part
@@ -247,8 +248,6 @@ def _inverse_root_nodes(low: float, high: float) -> tuple[Floats, Floats]:
     The midpoint rule in Jacobi's elliptic functions, which needs about log(high / low) nodes:
     method 3 of Hale, Higham and Trefethen (2008), SIAM J. Numer. Anal. 46.
     """
-    from scipy.special import ellipj, ellipkm1
-
     half = ceil(log(4 / _ROOT_ERROR) * log(16 * high / low) / (4 * pi**2))
     step = ellipkm1(low / high) / (2 * half)
     sn, cn, dn, _ = ellipj((np.arange(half) + 0.5) * step, 1 - low / high)

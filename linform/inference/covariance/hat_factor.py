@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from linform.arrays import Floats, Indices, Mask
 from linform.design.part import Part
@@ -118,8 +119,6 @@ class LevelCells:
 
     def sparse(self, values: Floats) -> Any:
         """(clusters, levels) from a value for each cell, where all levels cross."""
-        from scipy.sparse import csr_array
-
         return csr_array((values, self._columns, self._starts), (self.n_clusters, self.n_crossing))
 
     @cached_property

@@ -17,6 +17,7 @@ Pustejovsky and Tipton (2018), J. Bus. Econ. Stat. 36.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 
 from linform.arrays import Floats, Mask
 from linform.errors import LinformError
@@ -185,8 +186,6 @@ class _Stack:
             self._products += entries.T @ entries
 
     def matrices(self) -> Floats:
-        from scipy.linalg.lapack import dpstrf
-
         if self._products is None:
             return np.concatenate(self._matrices)
         factor, pivots, rank, _ = dpstrf(self._products)

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats
+from linform.data.changes import compared_once
 from linform.design.labels import coefficient_label, term_labels
 from linform.design.part import Part
 from linform.design.rows import Rows
@@ -90,6 +91,7 @@ _TOO_MANY_LEVELS = CheckResult(
 )
 
 
+@compared_once()
 def check(estimate: Estimate, covariance: Covariance) -> pd.DataFrame:
     """One row per check, in a few passes over the rows. A clustered fit has one on its clusters."""
     if estimate.withheld:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import fdtrc
 
 from linform.arrays import Floats, Indices
 from linform.design.part import Part
@@ -24,7 +25,7 @@ from linform.linalg.projection import Projection
 
 @dataclass(frozen=True, eq=False)
 class RowInfluence:
-    """BlockInfluence blocks of rows. It holds no rows, so it can travel to workers.
+    """What the measures need of a fit. It holds no rows, so it can travel to workers.
 
     Attributes
     ----------
@@ -260,8 +261,6 @@ class Influence:
     @cached_property
     def cooks_distance(self) -> tuple[Floats, Floats]:
         """Cook's distances, and the tail probability of each under F."""
-        from scipy.special import fdtrc
-
         distances = self._values("cooks_d")
         return distances, fdtrc(self.k_vars, self._estimate.df_resid, distances)
 

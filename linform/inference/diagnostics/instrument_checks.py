@@ -4,6 +4,7 @@ from math import isnan
 
 import pandas as pd
 
+from linform.data.changes import compared_once
 from linform.errors import LinformError
 from linform.inference.covariance.choice import CovarianceChoice
 from linform.inference.covariance.covariance import Covariance, InstrumentTest
@@ -32,6 +33,7 @@ _UNMEASURED = (
 )
 
 
+@compared_once()
 def check_instruments(estimate: Estimate, covariance: Covariance) -> pd.DataFrame:
     if covariance.first_stage_f is None:
         raise LinformError(f"check() needs a fit with inference. {estimate.withheld}")

@@ -7,12 +7,14 @@ import pandas as pd
 from scipy.special import stdtr
 from statsmodels.stats.multitest import multipletests, multitest_alias
 
+from linform.data.changes import compared_once
 from linform.errors import LinformError, check_choice
 from linform.inference.covariance.covariance import check_alpha
 from linform.inference.diagnostics.influence import Influence
 from linform.inference.estimate import Estimate
 
 
+@compared_once()
 def outlier_test(
     estimate: Estimate, method: str, alpha: float, labels: Any, order: bool, cutoff: float | None
 ) -> pd.DataFrame:

@@ -17,6 +17,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from linform.arrays import EPS, Floats, Indices
 from linform.design.part import Part
@@ -324,8 +325,6 @@ class ResidualTests:
         That mean is (2 (N - 1) - Σ ‖qᵢ - qᵢ₋₁‖²) / df (Durbin and Watson, 1950). Taking it to be 2
         would flag every panel whose rows are sorted by a factor.
         """
-        from scipy import special
-
         nobs, df = self._estimate.nobs, self._estimate.df_resid
         residual_steps, design_steps = self.sums.differences.squares
         statistic = residual_steps / self.sums.moments[1]
@@ -334,8 +333,6 @@ class ResidualTests:
 
 
 def _chi_squared(statistic: float, df: float) -> TestResult:
-    from scipy import special
-
     return TestResult(statistic, special.chdtrc(df, statistic))
 
 

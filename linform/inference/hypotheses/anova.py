@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
+from scipy.special import fdtrc
 
 from linform.arrays import Floats, Mask
 from linform.design.design import Design
@@ -74,8 +76,6 @@ def anova_table(
 
 
 def _table(estimate: Estimate, lines: list[_TermTest], means: bool) -> pd.DataFrame:
-    from scipy.special import fdtrc
-
     lines = [*lines, _TermTest("Residual", estimate.least_ssr, estimate.df_resid)]
     squares, df, f, df_denom = np.array([line[1:] for line in lines]).T
     if estimate.withheld:
@@ -229,8 +229,6 @@ def _is_nested_in(design: Design, inner: Term, term: Term) -> bool:
 
 def _cell_effects(design: Design, term: Term) -> Floats:
     """(cells, the term's columns): the Kronecker product of its codings, subterm by subterm."""
-    from scipy.linalg import block_diag
-
     blocks = []
     for codes, full, widths, _ in term.subterms:
         block: Floats = np.ones((1, 1))
@@ -262,8 +260,6 @@ def _orthogonal_complement(columns: Floats) -> Floats:
 
 
 def _comparison(pairs: Sequence[tuple[Estimate, Covariance]]) -> pd.DataFrame:
-    from scipy.special import fdtrc
-
     estimates = [estimate for estimate, _ in pairs]
     remedy = "Pass the fits in order, from the smallest to the largest."
     steps = [nested_step(smaller, larger, remedy) for smaller, larger in pairwise(estimates)]

@@ -28,8 +28,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import hstack
 
 from linform.arrays import EPS, Floats, Mask
+from linform.data.changes import compared_once
 from linform.design.part import Part
 from linform.design.rows import Rows
 from linform.errors import LinformError
@@ -83,6 +85,7 @@ class _Totals(NamedTuple):
 _SumOverClusters = Callable[[Callable[[_Totals], Floats]], Floats]
 
 
+@compared_once()
 def wild_bootstrap(
     estimate: Estimate, covariance: Covariance, constraint: Any, reps: Any, seed: Any, alpha: Any
 ) -> pd.DataFrame:
@@ -162,8 +165,6 @@ def _apply(totals: _Totals, summarise: Callable[[_Totals], Floats]) -> Floats:
 
 def _cluster_totals(rows: Rows, sandwich: Clustered, hat: HatFactor, direction: Floats) -> _Totals:
     """One pass, and under CR2 those of its adjustment."""
-    from scipy.sparse import hstack
-
     rows, (grouping,) = sandwich.on_rows(rows)
     clusters, p = grouping.numbered(rows)[0], len(direction)
     if len(clusters) * hat.n_dense > _MOST_TOTALS:
@@ -257,8 +258,6 @@ class _RowTotals:
             first += len(block)
 
     def _of_block(self, block: Block, first: int) -> _Totals:
-        from scipy.sparse import hstack
-
         hat, projection = self.hat, self.hat.projection
         z: Any = block.whiten(hat.dense_rows(block)).T
         e, x = block.whiten(projection.residuals(block)), z[:, : hat.n_columns] @ self.direction

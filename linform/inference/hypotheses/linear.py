@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import qr
+from scipy.special import chdtrc
 
 from linform.arrays import Floats
 from linform.design.design import Design
@@ -226,8 +228,6 @@ def wald_test(
     estimate: Estimate, covariance: Covariance, constraints: Any, use_f: bool | None
 ) -> FTest | ChiSquaredTest:
     """With m constraints, m·F tends to chi-squared on m degrees of freedom."""
-    from scipy.special import chdtrc
-
     test = f_test(estimate, covariance, constraints)
     if covariance.use_t if use_f is None else use_f:
         return test
@@ -294,8 +294,6 @@ def _independent(estimate: Estimate, rows: Floats) -> Floats:
     matrix = matrix[:, matrix.any(axis=0)]
     if np.count_nonzero(matrix, axis=0).max(initial=0) <= 1 and matrix.any(axis=1).all():
         return rows
-    from scipy.linalg import qr
-
     matrix = matrix / np.abs(matrix).max(axis=0)
     lengths = row_norms(matrix)
     r, order = qr((matrix / lengths[:, None]).T, mode="r", pivoting=True)

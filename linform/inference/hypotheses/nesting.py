@@ -13,6 +13,7 @@ from math import isclose
 import numpy as np
 
 from linform.arrays import EPS, Floats, Indices
+from linform.data.changes import compared_once
 from linform.errors import LinformError, LinformWarning, counted, warn
 from linform.inference.covariance.covariance import Covariance
 from linform.inference.estimate import Estimate
@@ -26,6 +27,7 @@ _SAME = 1e-9
 _SAME_ROWS = "Fit both to the same rows, in the same order and with the same weights."
 
 
+@compared_once()
 def nested_step(smaller: Estimate, larger: Estimate, order_remedy: str) -> tuple[float, float]:
     """The sum of squares and the degrees of freedom that the larger fit adds."""
     for estimate in (smaller, larger):

@@ -32,7 +32,7 @@ _MOST_CELLS = 30_000_000
 _ROUNDING = 16 * EPS
 
 
-class Estimates(NamedTuple):
+class Margins(NamedTuple):
     """m values and standard errors, and their directions (m, p), which a wide design lacks."""
 
     values: Floats
@@ -46,7 +46,7 @@ class Estimates(NamedTuple):
         covariance: Covariance,
         functions: FeatureFunctions,
         changed: Collection[str],
-    ) -> "Estimates":
+    ) -> "Margins":
         """``changed`` names the columns of the data that the functions set or vary."""
         if estimate.is_wide:
             values = functions.values(estimate.centred_coef)
@@ -113,9 +113,8 @@ def _rest_on_single_clusters(
         warn(
             LinformWarning(
                 f"The standard error is NaN in {counted(int(leaning.sum()), 'row')}: each rests on "
-                "a level that lies within one cluster, as when the clusters have their own "
-                "dummies, and clustered errors cannot measure the noise of one cluster. Only "
-                "differences between levels that span several clusters can be tested."
+                "a level that lies within one cluster or period, whose noise this covariance "
+                "cannot measure. Only levels that span several can be tested."
             )
         )
     return leaning

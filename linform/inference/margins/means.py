@@ -18,7 +18,7 @@ from linform.inference.estimate import Estimate
 from linform.inference.hypotheses.multiplicity import ADJUSTMENTS, adjusted
 from linform.inference.intervals import AbsorbedMeanVariance
 from linform.inference.margins.averages import FeatureValues, average, average_by_level
-from linform.inference.margins.estimates import Estimates, check_size
+from linform.inference.margins.estimates import Margins, check_size
 from linform.inference.margins.points import (
     check_column,
     column_kind,
@@ -56,7 +56,7 @@ def means(estimate: Estimate, covariance: Covariance, factors: Any, at: Any) -> 
         mean_row = MeanRow(estimate.least_squares, estimate.response.weight)
         functions = FeatureFunctions.of(estimate.design.layout, averages)
         functions = functions.completed(is_included, mean_row)
-        found = Estimates.of(estimate, covariance, functions, changed)
+        found = Margins.of(estimate, covariance, functions, changed)
     index = point_labels(given.merge(cells, how="cross"))
     table = found.table(covariance, index, f"the mean by {listing(cells)}")
     labels = dict(zip(index, _cell_labels(cells), strict=True)) if index.nlevels == 1 else None
@@ -97,7 +97,7 @@ def differences(
     given: pd.DataFrame,
     earlier: Indices,
     later: Indices,
-) -> tuple[Estimates, pd.DataFrame]:
+) -> tuple[Margins, pd.DataFrame]:
     """At each point, the mean in each of the ``later`` cells less that in its ``earlier`` one."""
     if len(cells) < 2:
         raise LinformError(
@@ -113,7 +113,7 @@ def differences(
     pairs = [f"{names[j]} vs {levels[i]}" for i, j in zip(earlier, later, strict=True)]
     labels = given.loc[given.index.repeat(len(pairs))]
     labels.insert(labels.shape[1], "term", pairs * len(given), allow_duplicates=True)
-    found = Estimates.of(estimate, covariance, functions, list(cells))
+    found = Margins.of(estimate, covariance, functions, list(cells))
     return found, found.table(covariance, point_labels(labels), f"the effect of {listing(cells)}")
 
 
@@ -153,14 +153,14 @@ def _means_with_effects(
     averages: Floats,
     is_included: Mask,
     changed: list[str],
-) -> Estimates:
+) -> Margins:
     """ȳ + (x - x̄)ᵀb. Under the classical covariance ȳ has the variance s²/Σw, and none with b."""
     assert estimate.design.effects
     # What is left of a feature has a mean of zero, so its own mean is that of its effects.
     observed = sum(effects[-1] for effects in estimate.design.effects.values)
     changes = np.where(is_included, averages - observed, 0.0)
     functions = FeatureFunctions.of(estimate.design.layout, changes)
-    values, errors, directions = Estimates.of(estimate, covariance, functions, changed)
+    values, errors, directions = Margins.of(estimate, covariance, functions, changed)
     if covariance.meat is None:
         errors = np.hypot(errors, (estimate.scale / estimate.response.weight) ** 0.5)
     else:
@@ -170,16 +170,16 @@ def _means_with_effects(
         assert directions is not None
         errors = np.sqrt(variance.along(directions, [np.full(len(values), -1)]))
         errors[np.isnan(values)] = np.nan
-    return Estimates(estimate.response.mean + values, errors, directions)
+    return Margins(estimate.response.mean + values, errors, directions)
 
 
 def _means_without_factor(
     estimate: Estimate, covariance: Covariance, averages: Floats, changed: list[str]
-) -> Estimates:
+) -> Margins:
     """ȳ - ē + (x - x̄)ᵀb, with no standard errors. The means ē and x̄ each take a pass."""
     observed = average(estimate, FeatureValues(estimate.design, changed), points(estimate, None))
     functions = FeatureFunctions.of(estimate.design.layout, averages - observed)
-    changes = Estimates.of(estimate, covariance, functions, changed)
+    changes = Margins.of(estimate, covariance, functions, changed)
     residual_sum = estimate.rows.reduce(partial(_residual_sum, estimate.residuals))
     fitted_mean = estimate.response.mean - residual_sum / estimate.response.weight
     return changes._replace(values=fitted_mean + changes.values)

@@ -14,7 +14,7 @@ from linform.expressions.nodes import Column, PythonCall, columns_of
 from linform.inference.covariance.covariance import Covariance
 from linform.inference.estimate import Estimate
 from linform.inference.margins.averages import FeatureSlopes, average
-from linform.inference.margins.estimates import Estimates, check_size
+from linform.inference.margins.estimates import Margins, check_size
 from linform.inference.margins.means import cells_of, differences, levels_of
 from linform.inference.margins.points import (
     check_column,
@@ -40,7 +40,7 @@ def slopes(estimate: Estimate, covariance: Covariance, variable: str, at: Any) -
         raise _steps_error(estimate.design, variable)
     index = point_labels(given if len(given.columns) else pd.DataFrame({"term": [variable]}))
     functions = FeatureFunctions.of(estimate.design.layout, features)
-    found = Estimates.of(estimate, covariance, functions, [variable])
+    found = Margins.of(estimate, covariance, functions, [variable])
     return ResultFrame.of(found.table(covariance, index, f"the effect of {variable}"))
 
 
