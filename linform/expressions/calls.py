@@ -10,7 +10,8 @@ import pandas as pd
 
 from linform import limits
 from linform.errors import FormulaError, counted, listing
-from linform.expressions.functions import ATTRIBUTES, PACKS, PURE, RANKINGS, TAKES_SETTINGS
+from linform.expressions.equivalents import ATTRIBUTES
+from linform.expressions.functions import PURE, RANKINGS, SEQUENCES, TAKES_SETTINGS
 from linform.expressions.nodes import (
     Constant,
     Learned,
@@ -18,7 +19,7 @@ from linform.expressions.nodes import (
     Pure,
     PythonCall,
     constant_value,
-    is_pack,
+    is_sequence,
     surely_varies,
     varies,
 )
@@ -67,7 +68,7 @@ class Calls:
         text = _text(name, args, options)
         if name in RANKINGS and any(isinstance(constant_value(a), str) for a in args[:3]):
             args = [self._learned("ordered", [a], {}) if varies(a) else a for a in args]
-        if name not in PACKS:
+        if name not in SEQUENCES:
             for operand in args[:1] if name in TAKES_SETTINGS else (*args, *options.values()):
                 _check_operand(operand)
         args = [_as_duration(arg) for arg in args]
@@ -174,7 +175,7 @@ def _items(node: Node) -> Sequence[Node]:
     """Those of a list or tuple that is written out. Any other node has none."""
     if isinstance(node, Constant) and isinstance(node.value, list | tuple):
         return [literal(item) for item in node.value]
-    return node.args if is_pack(node) else ()
+    return node.args if is_sequence(node) else ()
 
 
 def _as_duration(node: Node) -> Node:
@@ -197,7 +198,7 @@ def _check_operand(node: Node) -> None:
     if isinstance(node, Constant):
         if not (pd.api.types.is_scalar(node.value) or isinstance(node.value, datetime.date)):
             raise NotFromData(node.text)
-    elif is_pack(node):
+    elif is_sequence(node):
         raise FormulaError(f"{node.text} is a list, where one value per row is needed.")
 
 

@@ -1,8 +1,8 @@
 """The derivative of an expression by one column, in forward mode.
 
-Slopes are carried up the expression by the chain rule. Each function's own derivative stands
-beside the function: in ``functions.PARTIALS``, or in its ``Transform``. A caller's function has
-none, so it is differenced. A step counts as flat.
+Slopes are carried up the expression by the chain rule. A function's own derivative is in
+`PARTIALS`, and a transform's in its ``Transform``. A caller's function has none, so it is
+differenced. A step counts as flat.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +18,7 @@ from linform.data.columns import as_floats, kind_of
 from linform.data.table import Table
 from linform.errors import LinformError
 from linform.expressions.evaluation import Scope, States
-from linform.expressions.functions import PARTIALS, PURE, RESCALINGS, STEPS, TAKES_SETTINGS
+from linform.expressions.functions import COMPARISONS, PURE, TAKES_SETTINGS, exponents
 from linform.expressions.nodes import Call, Column, Learned, Node, Pure, constant_value, varies
 from linform.expressions.transforms import TRANSFORMS
 from linform.expressions.values import Deferred, computed, numbers
@@ -30,6 +30,112 @@ _MOST_STEPS = 40
 # A row's differences are settled once they agree this well, and it has no slope if they never
 # come within the looser bound.
 _SETTLED, _TRUSTED = 1e-10, 1e-6
+
+
+def _larger_partials(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """Those of max(a, b). A tie is shared, and NaN never wins."""
+    share = np.where(np.isnan(a - b), np.isnan(b), np.heaviside(a - b, 0.5))
+    return share, 1 - share
+
+
+def _smaller_partials(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    return _larger_partials(-a, -b)
+
+
+def _power_partials(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    return np.where(b == 0, 0, b * a ** (b - 1)), np.where(a == 0, 0, a**b * np.log(a))
+
+
+def _clip_partials(x: Floats, lower: Any = np.nan, upper: Any = np.nan) -> tuple[Floats, ...]:
+    if np.ndim(lower) == np.ndim(upper) == 0 and lower > upper:
+        lower, upper = upper, lower  # as pandas does
+    by_x, by_lower = _larger_partials(x, lower)
+    unclipped, by_upper = _smaller_partials(np.fmax(x, lower), upper)
+    return by_x * unclipped, by_lower * unclipped, by_upper
+
+
+def _interp_partials(x: Floats, xp: Any, fp: Any, **ends: Any) -> tuple[Floats]:
+    slopes = np.pad(np.diff(fp) / np.diff(xp), 1)
+    return ((slopes[np.searchsorted(xp, x)] + slopes[np.searchsorted(xp, x, "right")]) / 2,)
+
+
+def _monomial_partials(*variables: Floats, degree: int) -> tuple[Floats, ...]:
+    powers = np.array(exponents(len(variables), int(degree)))
+    bases = np.column_stack(variables)[:, None, :]
+    return tuple(
+        powers @ unit * np.prod(bases ** np.maximum(powers - unit, 0), axis=2)
+        for unit in np.eye(len(variables))
+    )
+
+
+#: From a function's arguments, as floats, to its partial derivative by each. At a corner that is
+#: the mean of the two sides. Whatever is in PURE belongs here, in RESCALINGS or in STEPS.
+PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
+    "add": lambda a, b: (1, 1),
+    "subtract": lambda a, b: (1, -1),
+    "multiply": lambda a, b: (b, a),
+    "divide": lambda a, b: (1 / b, -a / b / b),
+    "remainder": lambda a, b: (1, -(a // b)),
+    "fmod": lambda a, b: (1, -np.trunc(a / b)),
+    "reciprocal": lambda a: (-1 / a / a,),
+    **dict.fromkeys(["power", "float_power"], _power_partials),
+    "raw_poly": _monomial_partials,
+    "square": lambda a: (2 * a,),
+    "sqrt": lambda a: (0.5 / np.sqrt(a),),
+    "cbrt": lambda a: (np.cbrt(a) ** -2 / 3,),
+    "hypot": lambda a, b: (a / np.hypot(a, b), b / np.hypot(a, b)),
+    **dict.fromkeys(["exp", "expm1"], lambda a: (np.exp(a),)),
+    "exp2": lambda a: (np.exp2(a) * np.log(2),),
+    "log": lambda a: (1 / a,),
+    "log1p": lambda a: (1 / (1 + a),),
+    "log2": lambda a: (1 / (a * np.log(2)),),
+    "log10": lambda a: (1 / (a * np.log(10)),),
+    "logaddexp": lambda a, b: (1 / (1 + np.exp(b - a)), 1 / (1 + np.exp(a - b))),
+    "logaddexp2": lambda a, b: (1 / (1 + np.exp2(b - a)), 1 / (1 + np.exp2(a - b))),
+    "sin": lambda a: (np.cos(a),),
+    "cos": lambda a: (-np.sin(a),),
+    "tan": lambda a: (np.cos(a) ** -2,),
+    "arcsin": lambda a: (((1 - a) * (1 + a)) ** -0.5,),
+    "arccos": lambda a: (-(((1 - a) * (1 + a)) ** -0.5),),
+    "arctan": lambda a: (1 / (1 + a * a),),
+    "arctan2": lambda a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
+    "sinh": lambda a: (np.cosh(a),),
+    "cosh": lambda a: (np.sinh(a),),
+    "tanh": lambda a: (np.cosh(a) ** -2,),
+    "arcsinh": lambda a: (1 / np.hypot(1, a),),
+    "arccosh": lambda a: (((a - 1) * (a + 1)) ** -0.5,),
+    "arctanh": lambda a: (1 / ((1 - a) * (1 + a)),),
+    **dict.fromkeys(["absolute", "fabs"], lambda a: (np.sign(a),)),
+    "copysign": lambda a, b: (np.sign(a) * np.copysign(1, b), 0),
+    "nextafter": lambda a, b: (1, 0),
+    **dict.fromkeys(["maximum", "fmax"], _larger_partials),
+    **dict.fromkeys(["minimum", "fmin"], _smaller_partials),
+    "clip": _clip_partials,
+    "interp": _interp_partials,
+    "where": lambda test, a, b: (0, test != 0, test == 0),
+    "fillna": lambda a, value: (~np.isnan(a), np.isnan(a)),
+    "nan_to_num": lambda a, **fillers: (np.isfinite(a),),
+}
+#: The functions whose slope is a constant times that of their first argument, whatever its type.
+#: Whole days stand for a trend per day.
+RESCALINGS = {
+    "negative": -1.0,
+    "dt.total_seconds": 86400.0,
+    **dict.fromkeys(["deg2rad", "radians"], np.pi / 180),
+    **dict.fromkeys(["rad2deg", "degrees"], 180 / np.pi),
+    **dict.fromkeys(["positive", "conjugate", "values", "astype", "replace"], 1.0),
+    **dict.fromkeys(["dt.days", "dt.dayofyear", "dt.day_of_year"], 1.0),
+}
+#: The functions that are flat between their jumps.
+STEPS = frozenset(
+    {
+        *COMPARISONS,
+        *("floor", "ceil", "trunc", "rint", "round", "floor_divide", "sign", "heaviside"),
+        *("cut", "digitize", "map", "isin", "notin", "between", "isna", "notna", "isfinite"),
+        *("invert", "spacing"),
+        *(name for name in PURE if name.startswith(("dt.", "str.", "logical_", "bitwise_"))),
+    }.difference(RESCALINGS)
+)
 
 
 def chain_rule(partials: Iterable[Any], slopes: Iterable[Any]) -> Any:
@@ -184,7 +290,9 @@ def extrapolated(
 ) -> Floats:
     """Quarter the step until Richardson's estimates agree, and keep each row's best.
 
-    A secant s(h) errs by about c h**2, so s(h) + (s(h) - s(4h)) / 15 is of the fourth order.
+    ``secant`` gives the slopes over a step and their rounding errors, and ``absent`` marks the rows
+    to skip. A secant s(h) errs by about c h**2, so s(h) + (s(h) - s(4h)) / 15 is of the
+    fourth order.
     """
     best, least = np.full(absent.shape, np.nan), np.where(absent, 0, np.inf)
     wider, earlier, settled = secant(step)[0], np.nan, absent.copy()

@@ -16,7 +16,7 @@ from linform.data.table import Table
 from linform.data.times import as_held
 from linform.errors import DataError, FormulaError
 from linform.expressions import python_calls
-from linform.expressions.functions import LEAVES_GAPS, NEEDS_INTEGERS, PURE, RANKINGS
+from linform.expressions.functions import LEAVES_GAPS, NEEDS_EXACT_VALUES, PURE, RANKINGS
 from linform.expressions.nodes import (
     Call,
     Column,
@@ -25,7 +25,7 @@ from linform.expressions.nodes import (
     Node,
     Pure,
     PythonCall,
-    is_pack,
+    is_sequence,
     varies,
 )
 from linform.expressions.operators import keep_integers
@@ -238,7 +238,7 @@ class Scope:
         if isinstance(node, PythonCall):
             return self._python_call(node)
         assert isinstance(node, Pure)
-        exact_args = exact or node.name in NEEDS_INTEGERS
+        exact_args = exact or node.name in NEEDS_EXACT_VALUES
         args = [self._operand(node, child, exact_args) for child in node.args]
         options = {key: self._operand(node, child, False) for key, child in node.options.items()}
         if node.name == "astype" and is_column(args[0]) and _shows_storage(*args):
@@ -292,7 +292,7 @@ class Scope:
 
     def argument(self, node: Node) -> Any:
         """The value as a Python call is given it."""
-        if is_pack(node):
+        if is_sequence(node):
             return PURE[node.name](*map(self.argument, node.args))
         if not varies(node, self.states.values):
             return self.value(node)
@@ -327,7 +327,7 @@ class Scope:
         has_blank = node.name == "where" and any(map(_is_blank, node.args))
         if not (suspects or makes_gaps or has_blank):
             return {}
-        if is_pack(node):
+        if is_sequence(node):
             return suspects
         inherited = reduce(or_, suspects.values(), np.zeros(len(self.table), bool))
         gaps = _absent_rows(self.value(node), inherited)

@@ -17,7 +17,7 @@ import patsy.builtins
 from linform.data.misreading import why_absent
 from linform.data.source import Source
 from linform.errors import FormulaError
-from linform.expressions.functions import is_contrast, ns, own_name, poly
+from linform.expressions.equivalents import is_contrast, ns, own_name, poly
 from linform.expressions.nodes import Column
 from linform.expressions.syntax import outside_quotes, quote
 

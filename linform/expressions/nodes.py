@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeGuard
 
-from linform.expressions.functions import PACKS
+from linform.expressions.functions import SEQUENCES
 from linform.expressions.transforms import STATISTICS
 
 
@@ -71,9 +71,9 @@ def constant_value(node: Node) -> Any:
     return node.value if isinstance(node, Constant) else None
 
 
-def is_pack(node: Node) -> TypeGuard[Pure]:
+def is_sequence(node: Node) -> TypeGuard[Pure]:
     """Whether this is a list or tuple with columns in it, for another call to take apart."""
-    return isinstance(node, Pure) and node.name in PACKS
+    return isinstance(node, Pure) and node.name in SEQUENCES
 
 
 def walk(node: Node) -> Iterator[Node]:

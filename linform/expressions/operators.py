@@ -39,6 +39,7 @@ _BETWEEN = {
 
 
 def arithmetic(function: Callable[..., Floats], *args: Any) -> Any:
+    """The function in float64. On columns it is deferred until a block of rows is asked for."""
     in_floats = partial(_in_floats, function)
     if any(map(is_column, args)):
         return Deferred(in_floats, tuple(map(numbers, args)))
@@ -114,6 +115,7 @@ def keep_integers(name: str, args: list[Any], result: Any) -> Any:
 
 
 def comparison(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    """Missing where either side is. Sides that could never be equal are refused."""
     left, right = computed(left), computed(right)
     if is_column(left):
         right = _read_as(left.dtype, right)
@@ -145,6 +147,7 @@ def between(values: Any, left: Any, right: Any, inclusive: str = "both") -> Any:
 
 
 def is_in(values: Any, items: Any) -> Any:
+    """``values.isin(items)``, but missing where the value is."""
     column = series(values)
     if is_list_like(items):
         items = as_cells_of(column, items)
@@ -206,6 +209,7 @@ def _truth(value: Any) -> Any:
 
 
 def bitwise(combine: Callable[..., Any], *args: Any) -> Any:
+    """Logic on booleans. Integers have ``&`` and ``|`` only."""
     if all(kind_of(arg) == "boolean" for arg in args):
         return logical(combine, *args)
     if combine is operator.xor:
@@ -218,6 +222,7 @@ def bitwise(combine: Callable[..., Any], *args: Any) -> Any:
 
 
 def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """``np.where``, but missing where the condition is, and with no number turned into text."""
     if not is_column(condition):
         return chosen if condition else otherwise
     truth = as_floats(_truth(condition))

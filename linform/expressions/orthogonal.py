@@ -25,7 +25,10 @@ class _Quadrature:
     weights: Floats
 
     def lanczos(self, size: int) -> tuple[Floats, Floats]:
-        """The three-term recurrence. It is shorter if there are too few distinct points."""
+        """The a (size,) and b (size - 1,) of the recurrence in `_polynomials`.
+
+        They are shorter if there are too few distinct points.
+        """
         basis = np.empty((size, len(self.points)))
         basis[0] = np.sqrt(self.weights / self.weights.sum())
         alphas: list[float] = []
@@ -44,6 +47,10 @@ class _Quadrature:
         return np.array(alphas), np.array(betas)
 
     def compressed(self, size: int) -> "_Quadrature":
+        """At most this many points with the same first 2 size moments, by Golub and Welsch.
+
+        They are the eigenvalues of the recurrence's tridiagonal matrix.
+        """
         if len(self.points) <= size:
             return self
         alphas, betas = self.lanczos(size)
@@ -84,6 +91,7 @@ class Quadratures:
         return Quadratures(self.degree, tuple(_joined(pair, self.degree + 1) for pair in pairs))
 
     def recurrences(self) -> dict[str, Any]:
+        """The state of ``poly``: for each variable, the arguments of `_polynomials`."""
         variables = []
         for rule in self.rules:
             alphas = betas = np.empty(0)

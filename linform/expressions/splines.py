@@ -32,6 +32,7 @@ def b_knots(
     lower_bound: float | None,
     upper_bound: float | None,
 ) -> State:
+    """patsy's: the quantiles of all the values."""
     if degree not in range(limits.DEGREE + 1):
         raise FormulaError(f"degree must be a whole number from 0 to {limits.DEGREE}")
     count = _inner_count(df, knots, int(degree) + (1 if include_intercept else 0))
@@ -269,6 +270,7 @@ def _quantiles(x: Floats, count: int) -> Floats:
 
 
 def _inner_count(df: int | None, knots: Any, columns_without_knots: int) -> int:
+    """How many knots lie between the bounds. Each adds one column."""
     if knots is not None and not np.ndim(knots):
         raise FormulaError("knots takes a list of places. For a number of columns, give df")
     if df is None:
@@ -287,6 +289,7 @@ def _inner_count(df: int | None, knots: Any, columns_without_knots: int) -> int:
 def _with_bounds(
     x: Floats, origin: Any, knots: Floats, lower: float | None, upper: float | None
 ) -> Floats:
+    """The knots between their bounds, which by default are the extremes of x."""
     bounded = np.hstack(
         [x.min() if lower is None else lower, knots, x.max() if upper is None else upper]
     )

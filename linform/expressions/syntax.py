@@ -69,8 +69,6 @@ OPERATORS: dict[type, tuple[str | None, Callable[..., Any]]] = {
     ast.MatMult: (None, operator.matmul),
     ast.LShift: (None, operator.lshift),
     ast.RShift: (None, operator.rshift),
-}
-COMPARISONS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.Lt: ("less", operator.lt),
     ast.LtE: ("less_equal", operator.le),
     ast.Gt: ("greater", operator.gt),

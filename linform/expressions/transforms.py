@@ -60,6 +60,7 @@ class Transform:
 
 
 def _present(x: Any) -> Floats:
+    """The rows whose values are all finite."""
     values = np.asarray(computed(numbers(x)), np.float64)
     finite = np.isfinite(values) if values.ndim == 1 else np.isfinite(values).all(axis=1)
     return values if finite.all() else values[finite]
@@ -83,12 +84,13 @@ def _blockwise(function: Callable[..., Floats]) -> Callable[..., Deferred]:
     return apply
 
 
-def _frozen(state: Any, x: Any) -> Any:
+def _same_for_all(state: Any, x: Any) -> Any:
+    """A statistic is its own state."""
     return state
 
 
 def _statistic(compute: Callable[[Options, Moments], Any], **parameters: Any) -> Transform:
-    return Transform(parameters, lambda _, x: Moments.of(_one_column(x)), compute, _frozen)
+    return Transform(parameters, lambda _, x: Moments.of(_one_column(x)), compute, _same_for_all)
 
 
 def _extreme(pick: Callable[[Any], Any]) -> Transform:
@@ -99,7 +101,7 @@ def _extreme(pick: Callable[[Any], Any]) -> Transform:
         values = series(x).dropna() if x.dtype.kind in "iuMm" else _one_column(x)
         return [plain_scalar(getattr(values, pick.__name__)())] if len(values) else []
 
-    return Transform({}, summarise, lambda options, found: pick(found or [np.nan]), _frozen)
+    return Transform({}, summarise, lambda options, found: pick(found or [np.nan]), _same_for_all)
 
 
 def _quantile(scale: float, **parameters: Any) -> Transform:
@@ -107,7 +109,7 @@ def _quantile(scale: float, **parameters: Any) -> Transform:
         values = values if len(values) else np.array([np.nan])
         return np.quantile(values, np.divide(options.get("q", 0.5), scale)).tolist()
 
-    return Transform(parameters, lambda _, x: _one_column(x), finish, _frozen, lambda _: True)
+    return Transform(parameters, lambda _, x: _one_column(x), finish, _same_for_all, lambda _: True)
 
 
 def _keeping_dates(average: Transform) -> Transform:
@@ -160,6 +162,8 @@ def _spline(
     is_outside: Callable[[Any, Floats], Mask] | None = None,
     **parameters: Any,
 ) -> Transform:
+    """``finish`` places the knots. Only they need the whole column: the bounds need its ends."""
+
     def needs_quantiles(options: Options) -> bool:
         df_without_knots = options.get("degree", -1) + options.get("include_intercept", 0)
         return options["knots"] is None and options["df"] != df_without_knots
@@ -213,6 +217,7 @@ def _cubic_spline(cyclic: bool) -> Transform:
 
 
 def _constraints(options: Options, *bases: Any) -> Moments | int:
+    """For ``constraints="center"``, the means of the tensor's columns. Else 0, which adds up."""
     if not isinstance(options["constraints"], str):
         return 0
     if options["constraints"] != "center":
@@ -231,6 +236,7 @@ def _constraint_state(options: Options, moments: Moments | int) -> dict[str, Any
 
 
 def _order(options: Options, x: Any) -> list[list[Any]]:
+    """An ordered category's levels, by which ``size > "small"`` ranks it."""
     return [x.dtype.categories.tolist()] if getattr(x.dtype, "ordered", False) else []
 
 
@@ -247,7 +253,7 @@ _BOUNDS = {"lower_bound": None, "upper_bound": None}
 TRANSFORMS: dict[str, Transform] = {
     "mean": _keeping_dates(_statistic(lambda _, moments: moments.mean)),
     "sum": _statistic(lambda _, moments: moments.mean * moments.weight),
-    "count": Transform({}, _count, lambda _, count: count, _frozen),
+    "count": Transform({}, _count, lambda _, count: count, _same_for_all),
     "std": _statistic(lambda options, moments: moments.sd(options["ddof"]), ddof=1),
     "var": _statistic(lambda options, moments: moments.sd(options["ddof"]) ** 2, ddof=1),
     "min": _extreme(min),
@@ -300,4 +306,6 @@ TRANSFORMS: dict[str, Transform] = {
 #: The transforms that take any number of data arguments.
 VARIADIC = frozenset({"poly", "te"})
 #: The transforms whose result is the state itself, the same for every row.
-STATISTICS = frozenset(name for name, transform in TRANSFORMS.items() if transform.apply is _frozen)
+STATISTICS = frozenset(
+    name for name, transform in TRANSFORMS.items() if transform.apply is _same_for_all
+)

@@ -8,20 +8,11 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from linform import limits
 from linform.errors import FormulaError
 from linform.expressions.calls import Calls, NotFromData, arguments_text, literal, operand_text
-from linform.expressions.functions import (
-    ATTRIBUTES,
-    CASTS,
-    METHODS,
-    TAKES_SETTINGS,
-    fits_signature,
-    is_contrast,
-    own_name,
-)
+from linform.expressions.equivalents import ATTRIBUTES, METHODS, is_contrast, is_covered, own_name
 from linform.expressions.names import Names
 from linform.expressions.nodes import (
     Column,
@@ -30,11 +21,10 @@ from linform.expressions.nodes import (
     Pure,
     PythonCall,
     constant_value,
-    is_pack,
     surely_varies,
 )
 from linform.expressions.python_calls import Member, call, memorized
-from linform.expressions.syntax import COMPARISONS, OPERATORS, POWER_HINT, free_names
+from linform.expressions.syntax import OPERATORS, POWER_HINT, free_names
 from linform.expressions.transforms import TRANSFORMS
 from linform.expressions.values import failure, plain_scalar
 
@@ -48,10 +38,11 @@ class Translator:
         self._depth = 0
 
     def node(self, tree: ast.expr) -> Node:
+        """The translation of any expression: see `_BY_SYNTAX`."""
         self._depth += 1
         if self._depth > 3 * limits.NESTING:
             raise FormulaError("The expression is nested too deeply. Compute it as a column.")
-        node = _BY_SYNTAX.get(type(tree), Translator._snippet)(self, tree)
+        node = _BY_SYNTAX.get(type(tree), Translator._left_to_python)(self, tree)
         self._depth -= 1
         return node
 
@@ -90,11 +81,11 @@ class Translator:
         for middle in tree.comparators[:-1]:
             if isinstance(getattr(middle, "op", None), ast.BitAnd | ast.BitOr):
                 raise FormulaError("Put brackets around each comparison: (a > 1) & (b < 2).")
-        if not all(type(sign) in COMPARISONS for sign in tree.ops):
-            return self._snippet(tree)
+        if not all(type(sign) in OPERATORS for sign in tree.ops):
+            return self._left_to_python(tree)
         nodes = [self.node(part) for part in (tree.left, *tree.comparators)]
         pairs = [
-            self._operation(tree, *COMPARISONS[type(sign)], nodes[place : place + 2])
+            self._operation(tree, *OPERATORS[type(sign)], nodes[place : place + 2])
             for place, sign in enumerate(tree.ops)
         ]
         return self._chain(tree, ast.And, pairs)
@@ -121,6 +112,7 @@ class Translator:
         return self._operation(tree, None, slice, parts)
 
     def _subscript(self, tree: ast.Subscript) -> Node:
+        """linform knows ``np.c_[a, b]``, ``basis[:, 0]`` and ``text.str[:3]``."""
         base, path = self._path(tree.value)
         index = self.node(tree.slice)
         if constant_value(base) is np.c_ and getattr(index, "name", "") == "tuple":
@@ -156,6 +148,7 @@ class Translator:
             base = base.value
         node = self.node(base)
         if path and isinstance(node, Column) and isinstance(base, ast.Name):
+            # Beside a column named np, np.log still means the module.
             module = self.names.namespace.find(base.id)
             if isinstance(module, ModuleType) and hasattr(module, path[0]):
                 node = Constant(base.id, self.names.value(base.id))
@@ -172,7 +165,7 @@ class Translator:
         packed = [arg.value for arg in tree.args if isinstance(arg, ast.Starred)]
         packed += [keyword.value for keyword in tree.keywords if not keyword.arg]
         if not _all_constant([*map(self.node, packed)]):
-            return self._snippet(tree)
+            return self._left_to_python(tree)
         named = isinstance(tree.func, ast.Name)
         callee, path = (self.function(tree.func), ()) if named else self._path(tree.func)
         args, options = self._arguments(tree)
@@ -190,7 +183,7 @@ class Translator:
         for arg in tree.args:
             if isinstance(arg, ast.Starred):
                 items = _folded(arg.value, list, [self.node(arg.value)])
-                args += [_part(items, *pair) for pair in enumerate(items.value)]
+                args += [_item(items, *pair) for pair in enumerate(items.value)]
             else:
                 args.append(self.node(arg))
         for keyword in tree.keywords:
@@ -198,12 +191,13 @@ class Translator:
                 options[keyword.arg] = self.node(keyword.value)
             else:
                 items = _folded(keyword.value, dict, [self.node(keyword.value)])
-                options |= {key: _part(items, key, item) for key, item in items.value.items()}
+                options |= {key: _item(items, key, item) for key, item in items.value.items()}
         return args, options
 
     def _function_call(
         self, tree: ast.expr, callee: Constant, args: list[Node], options: dict[str, Node]
     ) -> Node:
+        """Work the call out if it is constant, or give it to linform's version or to Python."""
         function, name = callee.value, own_name(callee.value)
         first = "name" if name == "Q" else "x"
         if (name in TRANSFORMS or name in ("I", "Q")) and not args and first in options:
@@ -224,9 +218,10 @@ class Translator:
             return _folded(tree, function, args, options)
         if function is np.select and (chosen := self.calls.selection(args, options)):
             return chosen
-        if name and _is_covered(name, args, options):
-            numpys = {"ddof": literal(0)} if name in ("std", "var") else {}
-            return self.calls.own(name, args, numpys | options)
+        if name and is_covered(name, args, options):
+            # NumPy divides by n, and pandas, whose default linform has, by n - 1.
+            defaults = {"ddof": literal(0)} if name in ("std", "var") else {}
+            return self.calls.own(name, args, defaults | options)
         return self._callers_call(callee, args, options)
 
     def _callers_call(self, callee: Constant, args: list[Node], options: dict[str, Node]) -> Node:
@@ -242,6 +237,7 @@ class Translator:
     def _method(
         self, base: Node, path: tuple[str, ...], args: list[Node], options: dict[str, Node]
     ) -> Node:
+        """A call such as ``x.fillna(0)`` or ``text.str.lower()``."""
         name = METHODS.get(".".join(path))
         setting = constant_value(args[0]) if len(args) == 1 else None
         if name == "map" and isinstance(setting, np.ufunc) and own_name(setting):
@@ -251,7 +247,7 @@ class Translator:
         elif name in ("std", "var") and isinstance(base, Pure) and base.name == "values":
             options = {"ddof": literal(0)} | options
         # A Python call's result may be anything, such as groups with a mean of their own.
-        if name and not isinstance(base, PythonCall) and _is_covered(name, [base, *args], options):
+        if name and not isinstance(base, PythonCall) and is_covered(name, [base, *args], options):
             return self.calls.own(name, [base, *args], options)
         text = f"{_member_text(base, path)}({arguments_text(args, options)})"
         return self.calls.python("", Member(path, True), [base, *args], options, text)
@@ -259,6 +255,7 @@ class Translator:
     def _operation(
         self, tree: ast.expr, name: str | None, function: Callable[..., Any], args: list[Node]
     ) -> Node:
+        """Python's ``function`` on constants, and on columns linform's ``name``, if it has one."""
         if _all_constant(args):
             return _folded(tree, function, args)
         if name is None:
@@ -266,7 +263,7 @@ class Translator:
             return self.calls.python("", function, args, {}, text)
         return self.calls.own(name, args)
 
-    def _snippet(self, tree: ast.expr) -> Node:
+    def _left_to_python(self, tree: ast.expr) -> Node:
         """Leave the rest (lambdas, comprehensions, dicts) to Python, as a function of columns."""
         self.names.forbid_reuse()
         columns, others = {}, {}
@@ -304,27 +301,11 @@ _BY_SYNTAX: dict[type, Callable[[Translator, Any], Node]] = {
 }
 
 
-def _is_covered(name: str, args: list[Node], options: dict[str, Node]) -> bool:
-    """Whether linform's own version does what this call asks."""
-    if not args or not fits_signature(name, len(args), options):
-        return False
-    if is_pack(args[0]):  # sum([a, b]) adds along each row
-        return False
-    settings = [*args[1:], *options.values()]
-    if name == "astype":
-        return len(args) == 2 and constant_value(args[1]) in CASTS
-    if name == "cut":  # a number of bins takes its edges from all the rows
-        bins = options.get("bins", args[1] if len(args) > 1 else None)
-        if not isinstance(bins, Constant) or pd.api.types.is_scalar(bins.value):
-            return False
-    return name not in TAKES_SETTINGS or not any(map(surely_varies, settings))
-
-
 def _member_text(base: Node, path: tuple[str, ...]) -> str:
     return ".".join((operand_text(base), *path))
 
 
-def _part(whole: Constant, key: Any, value: Any) -> Constant:
+def _item(whole: Constant, key: Any, value: Any) -> Constant:
     return Constant(f"{operand_text(whole)}[{key!r}]", plain_scalar(value))
 
 
@@ -335,6 +316,7 @@ def _all_constant(nodes: Sequence[Node]) -> bool:
 def _folded(
     tree: ast.expr, function: Any, args: Sequence[Any], options: Mapping[str, Any] = {}
 ) -> Constant:
+    """The result of a call on constants."""
     text = ast.unparse(tree)
     try:
         with np.errstate(all="ignore"):

@@ -60,6 +60,7 @@ def plain_scalar(value: Any) -> Any:
 
 
 def numbers(value: Any) -> Any:
+    """`as_numbers`, but a ``Deferred`` is left uncomputed."""
     return value if isinstance(value, Deferred) else as_numbers(value)
 
 
@@ -89,6 +90,7 @@ def as_series(args: Iterable[Any]) -> list[Any]:
 
 
 def gaps_of(*args: Any) -> Mask:
+    """The rows in which any of the columns among these is missing."""
     gaps: Mask = np.logical_or.reduce([np.asarray(pd.isna(a)) for a in args if is_column(a)])
     return gaps
 

@@ -14,7 +14,7 @@ from linform.data.source import Source
 from linform.data.table import Table
 from linform.errors import FormulaError
 from linform.expressions.calls import NotFromData
-from linform.expressions.functions import is_contrast, own_name
+from linform.expressions.equivalents import is_contrast, own_name
 from linform.expressions.names import REFERENCE_HINT, AbsentColumn, Names, Namespace
 from linform.expressions.nodes import (
     Column,
@@ -22,7 +22,7 @@ from linform.expressions.nodes import (
     Node,
     columns_of,
     constant_value,
-    is_pack,
+    is_sequence,
     surely_varies,
     varies,
 )
@@ -237,7 +237,7 @@ class _Compiler:
             expression = self._translated(code, tree)
             if refusal := _refusal_of_bits(code, tree):
                 expression = replace(expression, refusal_of_bits=refusal)
-            if not varies(expression.node) or is_pack(expression.node):
+            if not varies(expression.node) or is_sequence(expression.node):
                 if columns_of(expression.node):
                     raise FormulaError(f"{code} does not give one value per row.")
                 raise NotFromData(code)

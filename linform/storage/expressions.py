@@ -22,8 +22,9 @@ import numpy as np
 import pandas as pd
 
 from linform.errors import LinformError
+from linform.expressions.equivalents import fits_signature
 from linform.expressions.evaluation import States
-from linform.expressions.functions import PURE, fits_signature
+from linform.expressions.functions import PURE
 from linform.expressions.nodes import (
     Call,
     Column,

@@ -6,14 +6,15 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linform as lf
-from linform.expressions.functions import PACKS, PARTIALS, PURE, RESCALINGS, STEPS
+from linform.expressions.derivatives import PARTIALS, RESCALINGS, STEPS
+from linform.expressions.functions import PURE, SEQUENCES
 from linform.expressions.transforms import STATISTICS, TRANSFORMS
 
 UFUNCS = [name for name in PARTIALS | RESCALINGS if isinstance(getattr(np, name, None), np.ufunc)]
 
 
 def test_every_function_has_one_rule():
-    assert sorted([*PARTIALS, *RESCALINGS, *STEPS, *PACKS, "column"]) == sorted(PURE)
+    assert sorted([*PARTIALS, *RESCALINGS, *STEPS, *SEQUENCES, "column"]) == sorted(PURE)
     for name in TRANSFORMS.keys() - STATISTICS:
         assert TRANSFORMS[name].derivative or TRANSFORMS[name].is_step({}), name
 
