@@ -307,7 +307,10 @@ class BlockBuilder(NamedTuple):
     ) -> None:
         at = self.feature_map.rows
         for values, centre, row in self._shifts(rows):
-            buffer[row] = DoubleDouble.sum(values.astype(np.float64, copy=False), -centre)
+            if centre:
+                buffer[row] = DoubleDouble.sum(values.astype(np.float64, copy=False), -centre)
+            else:
+                buffer.high[row] = values
         for step, row in self.feature_map.derived:
             if isinstance(step, Product):
                 buffer[row] = buffer[at[step.left]] * buffer[at[step.right]]

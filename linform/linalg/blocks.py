@@ -261,10 +261,9 @@ class Block:
         absorbed = self.absorbed and self.absorbed.picked(rows)
         return Block(dummies, dense, _at(self.weights, rows), rows, None, absorbed)
 
-    def extended(self, more: Floats, more_low: Floats | None = None) -> "Block":
-        """This block with further dense features at the end."""
-        low = None if more_low is None or self.low is None else np.concatenate([self.low, more_low])
-        return replace(self, dense=np.concatenate([self.dense, more]), low=low)
+    def extended(self, more: Floats) -> "Block":
+        """This block in float64, with further dense features at the end."""
+        return replace(self, dense=np.concatenate([self.dense, more]), low=None)
 
 
 def membership(groups: Indices, count: int, values: Floats) -> Any:

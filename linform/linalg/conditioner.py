@@ -65,13 +65,16 @@ class Conditioner:
     def blocks(self, part: Partition, positions: Indices | None = None) -> Iterator[Block]:
         """The part's blocks, with a further feature for each replaced column."""
         for block in part.blocks(self.precise, positions):
-            if not len(self.replaced):
-                yield block
-            elif self.precise:
-                replacements = block.precise_times(self._of_features)
-                yield block.extended(replacements.high, replacements.low)
-            else:
-                yield block.extended(block.times(self._of_features.high))
+            yield block.extended(self.remainders(block)) if len(self.replaced) else block
+
+    def remainders(self, block: Block) -> Floats:
+        """(m, rows): the replaced columns, for a block that was filled with this precision."""
+        if self.precise:
+            return self.precise_remainders(block).high
+        return block.times(self._of_features.high)
+
+    def precise_remainders(self, block: Block) -> DoubleDouble:
+        return block.precise_times(self._of_features)
 
     def to_centred(self, coef: Floats) -> DoubleDouble:
         """Rewrite combinations of conditioned columns as combinations of centred columns."""
@@ -124,6 +127,15 @@ class Conditioner:
         combinations[:, replaced.searchsorted(self.replaced)] = self.combinations
         combinations[:, replaced.searchsorted(columns)] = self.to_centred(remainders)
         return Conditioner(self.centred_coding, replaced, combinations, precise)
+
+    def without_small_terms(self, norms: Floats, floors: Floats) -> "Conditioner":
+        """Drop each term whose norm is below its remainder's entry of ``floors`` (m,).
+
+        ``norms`` (p + k,) are the centred columns'.
+        """
+        stays = np.abs(self.combinations.high) * norms[:, None] >= floors
+        stays[self.replaced, np.arange(len(self.replaced))] = True
+        return replace(self, combinations=self.combinations.scaled(stays.astype(float)))
 
     def draws_on(self, columns: Indices) -> bool:
         """Whether any of these centred columns is part of a later one's replacement."""

@@ -123,20 +123,24 @@ def _products(part: Partition, conditioner: Conditioner) -> DoubleDouble:
     """(replaced, features): the remainders' products with every feature, their own included."""
     count = len(conditioner.replaced)
     total = np.zeros((count, conditioner.coding.shape[0]))
-    for block in conditioner.blocks(part):
-        block.add_products(total, block.weigh(block.dense[-count:]))
+    for block in part.blocks(conditioner.precise):
+        remainders = conditioner.remainders(block)
+        weighted = block.weigh(remainders)
+        block.add_products(total[:, :-count], weighted)
+        total[:, -count:] += weighted @ remainders.T
     return DoubleDouble.of(total)
 
 
 def _precise_products(part: Partition, conditioner: Conditioner) -> DoubleDouble:
     """`_products`, summed in double-double."""
-    count = len(conditioner.replaced)
     totals = []
-    for block in conditioner.blocks(part):
-        full = block.expanded()
+    for block in part.blocks(precise=True):
+        full, remainders = block.expanded(), conditioner.precise_remainders(block)
         assert full.low is not None
-        features = DoubleDouble(full.dense, full.low)
-        remainders = features[-count:]
+        features = DoubleDouble(
+            np.concatenate([full.dense, remainders.high]),
+            np.concatenate([full.low, remainders.low]),
+        )
         if block.weights is not None:
             remainders = remainders * DoubleDouble.of(block.weights)
         totals.append(remainders @ features.T)

@@ -3,6 +3,7 @@
 ``np.longdouble`` would not do: it is only float64 on Windows and Apple silicon.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,24 +68,15 @@ class DoubleDouble:
         return DoubleDouble(high, lost + (self.high * other.low + self.low * other.high))
 
     def __matmul__(self, other: "DoubleDouble") -> "DoubleDouble":
-        """A matrix product at the speed of BLAS (Ozaki's splitting).
-
-        The slices are so short that their products sum without rounding. The error is relative
-        to the largest entry in each row of ``self`` and in each column of ``other``.
-        """
-        bits = (_PRECISION - self.high.shape[1].bit_length()) // 2
-        a1, a2, a3 = _slices(self, bits, axis=1)
-        b1, b2, b3 = _slices(other, bits, axis=0)
-        leading = DoubleDouble.sum(a1 @ b1, a1 @ b2 + a2 @ b1)
-        rest = (a1 + a2) @ b3 + a2 @ b2 + a3 @ other.high
-        return DoubleDouble.sum(leading.high, leading.low + rest)
+        """An entry's error is relative to the largest values in its row and in its column."""
+        return _product(self, other, np.ones(len(other.high)))
 
     def scaled(self, powers_of_two: Floats) -> "DoubleDouble":
         return DoubleDouble(self.high * powers_of_two, self.low * powers_of_two)
 
     def split_at(self, grid: Floats) -> tuple[Floats, Floats]:
         """Heads and tails. Rounded to the last place of a larger ``grid``, heads add exactly."""
-        head = _rounded(self.high, grid)
+        head = (self.high + grid) - grid
         return head, (self.high - head) + self.low
 
     def sum_rows_by(self, groups: Indices, n_groups: int) -> "DoubleDouble":
@@ -105,9 +97,34 @@ def power_of_two_above(sizes: Floats) -> Floats:
 
 def balanced_product(left: DoubleDouble, right: DoubleDouble) -> DoubleDouble:
     """``left @ right`` where the rows of ``right`` are in unrelated units."""
-    largest = np.abs(right.high).max(axis=1, initial=0)
+    if not (is_used := left.high.any(axis=0)).all():
+        left, right = left[:, is_used], right[is_used]
+    largest = np.maximum(right.high.max(axis=1, initial=0), -right.high.min(axis=1, initial=0))
     units = power_of_two_above(largest)
-    return left.scaled(np.where(largest > 0, units, 0.0)) @ right.scaled(1 / units[:, None])
+    return _product(left.scaled(np.where(largest > 0, 1.0, 0.0)), right, units)
+
+
+def _product(left: DoubleDouble, right: DoubleDouble, units: Floats) -> DoubleDouble:
+    """AB at the speed of BLAS (Ozaki, Ogita, Oishi and Rump, Numerical Algorithms 59, 2012).
+
+    Each factor is cut into two slices and a rest, as A = A₁ + A₂ + A₃, with the rows of B measured
+    in ``units``, which are powers of two. The slices are so short that A₁B₁ and A₁B₂ + A₂B₁ sum
+    without rounding, and the other products are small. B may be a whole block, so its slices
+    take turns in one array.
+    """
+    count, bits = len(left.high), (_PRECISION - len(units).bit_length()) // 2
+    a = left.scaled(units)
+    a1, a2, a3 = (each.copy() for each in _slices(a.high, bits, axis=1))
+    a3 += a.low
+    slices = _slices(right.high, bits, axis=0, scale=1 / units[:, None])
+    by_b1 = np.concatenate([a1, a2, a3]) @ next(slices)
+    by_b2 = np.concatenate([a1, a2 + a3]) @ next(slices)
+    small = a.high @ next(slices)
+    small += left.high @ right.low
+    small += by_b1[2 * count :]
+    small += by_b2[count:]
+    leading = DoubleDouble.sum(by_b1[:count], by_b1[count : 2 * count] + by_b2[:count])
+    return DoubleDouble.sum(leading.high, leading.low + small)
 
 
 def _halves(values: Floats) -> tuple[Floats, Floats]:
@@ -116,19 +133,15 @@ def _halves(values: Floats) -> tuple[Floats, Floats]:
     return head, values - head
 
 
-def _slices(values: DoubleDouble, bits: int, axis: int) -> tuple[Floats, Floats, Floats]:
-    largest = np.abs(values.high).max(axis=axis, keepdims=True, initial=0)
+def _slices(values: Floats, bits: int, axis: int, scale: Floats | float = 1.0) -> Iterator[Floats]:
+    """Two slices of ``values * scale`` and the rest. Each holds until the next is drawn."""
+    head, rest = np.empty((2, *values.shape))
+    np.multiply(values, scale, out=rest)
+    largest = np.abs(rest, out=head).max(axis=axis, keepdims=True, initial=0)
     grid = np.ldexp(1.5 * 2.0 ** (_PRECISION - 1 - bits), np.frexp(largest)[1])
-    first = _rounded(values.high, grid)
-    rest = values.high - first
-    second = _rounded(rest, grid * 2.0**-bits)
-    rest -= second
-    rest += values.low
-    return first, second, rest
-
-
-def _rounded(values: Floats, grid: Floats) -> Floats:
-    """To the last place of the larger number ``grid``."""
-    rounded = values + grid
-    rounded -= grid
-    return rounded
+    for last_place in (grid, grid * 2.0**-bits):
+        np.add(rest, last_place, out=head)
+        head -= last_place
+        rest -= head
+        yield head
+    yield rest

@@ -116,8 +116,13 @@ class Factorization:
         columns = np.flatnonzero(self.growth > NOTABLE_GROWTH)
         responses = layout.n_columns + np.arange(layout.n_responses)
         remainders = np.hstack([layout.padded(factor.remainders(columns)), factor.residual_coef])
-        precise = self.is_small or len(self.conditioner.replaced) > 0
+        precise = self.is_small or len(self.conditioner.replaced) > 0 or self._needs_double_double()
         conditioner = self.conditioner.refined(np.append(columns, responses), remainders, precise)
+        if precise and not (self.is_small or self.conditioner.precise):
+            # Double-double costs by the term, and is needless for one that cancels little.
+            norms = np.append(factor.sizes.norms, np.sqrt(self.ssr))[conditioner.replaced]
+            floors = norms * NOTABLE_GROWTH / layout.n_columns
+            conditioner = conditioner.without_small_terms(self.centred_norms, floors)
         if self._draws_on_dependent():
             return conditioner.without_drawing_on(
                 self._dependent, self._null_vectors(self._dependent)
@@ -250,6 +255,17 @@ class Factorization:
             shares = self._dependencies.shares(layout.uncentring @ centred)
             shift += EPS * (self.centred_norms @ np.abs(null)) @ np.abs(shares)
         return Errors(coefficient_errors(layout, centred, self.unit_errors, shift), relative)
+
+    def _needs_double_double(self) -> bool:
+        """Whether the remainders' own rounding in float64 would plainly miss the tolerance."""
+        factor = self.factor
+        if len(factor.skipped) or self._has_exact_fit or self.errors.relative.max() > 1:
+            return False  # some remainder cannot be read yet, and float64 is the quick way to it
+        of_columns = EPS * self.most_growth
+        of_responses = EPS * (factor.norms @ np.abs(factor.residual_coef))
+        shift = of_responses + of_columns * np.sqrt(self.ssr)
+        errors = Errors(self.unit_errors * shift, shift / np.sqrt(self.ssr))
+        return not self._tolerance.is_met(errors, self.solution[1], self.standard_errors).all()
 
     @property
     def _has_exact_fit(self) -> bool:
