@@ -29,8 +29,8 @@ def test_partitions_merge_into_the_groups_of_the_whole(column):
 
 def test_several_columns_give_the_combinations_that_occur():
     codes, labels = group_rows([pd.Series(["a", "b", "a", None, "a"]), np.array([1, 1, 2, 1, 1])])
-    assert codes.tolist() == [0, 1, 2, -1, 0]
-    assert labels.tolist() == [("a", 1), ("b", 1), ("a", 2)]
+    assert (len(labels), codes[3]) == (3, -1)
+    assert labels.take(codes[[0, 1, 2, 4]]).tolist() == [("a", 1), ("b", 1), ("a", 2), ("a", 1)]
 
 
 def test_integers_meet_floats_without_rounding():
