@@ -18,7 +18,8 @@ import pandas as pd
 
 import linform as lf
 
-ROUNDS = 3
+# A call is repeated this often, or until it has used this many seconds.
+ROUNDS, PATIENCE = 3, 1
 
 
 class Case(NamedTuple):
@@ -113,14 +114,17 @@ CASES = [
     ),
     Case(
         "y ~ ., by a text key",
-        *(1000, "groups", partial(by_group, "y ~ .", text_keyed)),
+        *(100, "groups", partial(by_group, "y ~ .", text_keyed)),
         ("a groupby loop", partial(groupby_loop, "y ~ x", text_keyed)),
     ),
-    Case("y ~ x + C(id), a fold per id", 600, "ids", folds_by_id, ("one fit", one_fit_with_ids)),
-    Case(
-        "Groups under HC1",
-        *(5000, "groups", partial(by_group, "y ~ x", of_20_rows, cov_type="HC1")),
-        PLAIN_GROUPS,
+    Case("y ~ x + C(id), a fold per id", 60, "ids", folds_by_id, ("one fit", one_fit_with_ids)),
+    *(
+        Case(
+            f"Groups under {kind}",
+            *(5000, "groups", partial(by_group, "y ~ x", of_20_rows, cov_type=kind)),
+            PLAIN_GROUPS,
+        )
+        for kind in ("HC1", "HC3")
     ),
     Case(
         "Groups under clusters",
@@ -136,7 +140,7 @@ CASES = [
 def measure(prepare, size):
     """The least time in seconds, and the peak of Python's and NumPy's allocations in MB."""
     rng, times = np.random.default_rng(0), []
-    while len(times) < ROUNDS and sum(times) < 5:
+    while len(times) < ROUNDS and sum(times) < PATIENCE:
         run = prepare(rng, size)
         start = perf_counter()
         run()
