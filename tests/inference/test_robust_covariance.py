@@ -241,6 +241,15 @@ def test_a_missing_label_matters_only_in_a_row_that_counts():
     assert_allclose(weightless.fit("qr", "cluster", {"groups": "firm"}).bse, expected)
 
 
+def test_two_ways_where_rows_without_weight_lack_one_label():
+    frame = FRAME.assign(w=FRAME.w.mask(FRAME.z > 3, 0))
+    expected = both("y ~ x", used := frame.query("w > 0"), True, **options("two-way", used))[1]
+    assert len(used) < len(frame)
+    model = lf.wls("y ~ x", frame.assign(year=frame.year.mask(frame.w == 0)), weights="w")
+    for groups in ["firm", "year"], ["year", "firm"]:
+        assert_allclose(model.fit(cluster=groups).bse, expected.bse)
+
+
 def test_absorbing_unit_dummies_keeps_the_clusters():
     frame = FRAME.assign(t=FRAME.x - FRAME.groupby("firm").x.transform("mean"))
     with pytest.warns(lf.LinformWarning, match=r"end it with `\| firm`"):

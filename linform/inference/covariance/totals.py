@@ -191,14 +191,26 @@ class _ClusterTotals:
 
 
 class _PartClusters:
-    """One part's rows, in the clusters of one grouping."""
+    """One part's rows, in the clusters of one grouping. Each of any ``cells`` lies within one."""
 
-    def __init__(self, part: Part, scores: Scores, codes: Indices, labels: Labels) -> None:
-        self._part, self._scores, self._labels = part, scores, labels
+    def __init__(
+        self,
+        part: Part,
+        scores: Scores,
+        codes: Indices,
+        labels: Labels,
+        cells: "_PartClusters | None" = None,
+    ) -> None:
+        self._part, self._scores, self._labels, self._cells = part, scores, labels, cells
         # Rows without a label have no weight, so they add nothing to the cluster that they join.
         self._codes = codes if codes.min(initial=0) >= 0 else np.maximum(codes, 0)
         self._count = max(len(labels), 1)
         self._weighted = np.flatnonzero(np.bincount(self._codes, part.weights, self._count))
+        width = len(scores.projection.basis)
+        filled = (scores.entries_per_row(part) or width) * len(codes) // self._count
+        self._is_sparse = 0 < filled < _SPARSE_SHARE * width
+        self._step = max(_BATCH_CELLS // (filled if self._is_sparse else width), 1)
+        self._held: Any = None
 
     def squared(self) -> tuple[Floats, int]:
         """Σ SSᵀ and G, where no other part can add to a cluster."""
@@ -211,44 +223,53 @@ class _PartClusters:
 
     def batches(self) -> Iterator[Any]:
         """The totals of so many clusters at a time that no matrix is N by p."""
-        count, width = self._count, len(self._scores.projection.basis)
-        filled = (self._scores.entries_per_row(self._part) or width) * len(self._codes) // count
-        is_sparse = 0 < filled < _SPARSE_SHARE * width
-        totals = self._sparse_totals if is_sparse else self._dense_totals
-        step = max(_BATCH_CELLS // (filled if is_sparse else width), 1)
+        count, step = self._count, self._step
         if count <= step:
-            yield totals(range(count), None)
+            yield self._all_totals()
             return
         # Each batch is read in row order. Small keys get NumPy's radix sort.
         batches = (self._codes // step).astype(np.min_scalar_type(count // step))
         ends = np.bincount(batches, minlength=ceil(count / step)).cumsum()
         for number, positions in enumerate(np.split(batches.argsort(kind="stable"), ends[:-1])):
-            yield totals(range(count)[number * step :][:step], positions)
+            yield self._totals(range(count)[number * step :][:step], positions)
 
-    def _dense_totals(self, wanted: range, positions: Indices | None) -> Floats:
-        scores = self._scores
+    def _all_totals(self) -> Any:
+        """Where the cells' totals fit in one batch too, they spare a reading of the rows."""
+        cells, weights = self._cells, self._part.weights
+        if cells is not None and cells._count <= cells._step:
+            weighted = slice(None) if weights is None else weights > 0
+            owners = np.zeros(cells._count, np.intp)
+            owners[cells._codes[weighted]] = self._codes[weighted]
+            return _summed([cells._all_totals()], owners, self._count)
+        if self._held is None:
+            self._held = self._totals(range(self._count), None)
+        return self._held
+
+    def _totals(self, wanted: range, positions: Indices | None) -> Any:
+        """(clusters, features): of the wanted clusters, whose rows are at ``positions``."""
+        scores, blocks = self._scores, self._scores.blocks(self._part, positions)
+        if self._is_sparse:
+            codes = self._codes if positions is None else self._codes[positions]
+            return _summed(list(map(scores.sparse, blocks)), codes - wanted.start, len(wanted))
         sums = np.zeros((len(scores.projection.basis), len(wanted)))
-        for block in scores.blocks(self._part, positions):
+        for block in blocks:
             clusters = self._codes[block.rows] - wanted.start
             block.add_by_group(sums, clusters, scores.weighted_residuals(block))
         return sums.T
-
-    def _sparse_totals(self, wanted: range, positions: Indices | None) -> Any:
-        pieces = list(map(self._scores.sparse, self._scores.blocks(self._part, positions)))
-        codes = self._codes if positions is None else self._codes[positions]
-        return _summed(pieces, codes - wanted.start, len(wanted))
 
 
 def _part_clusters(
     part: Part, columns: Sequence[Grouping], scores: Scores, only_part: bool
 ) -> list[_PartClusters]:
     groupings = _part_groupings(part, columns, only_part)
-    return [_PartClusters(part, scores, codes, labels) for codes, labels in groupings]
+    finest = _PartClusters(part, scores, *groupings.pop())
+    return [*(_PartClusters(part, scores, *each, cells=finest) for each in groupings), finest]
 
 
 def _part_groupings(
     part: Part, columns: Sequence[Grouping], only_part: bool
 ) -> list[tuple[Indices, Labels]]:
+    """The codes and labels of each grouping and, if there are two, of their intersection."""
     groupings = [column.groups(part) for column in columns]
     if len(groupings) == 2:
         (first, _), (second, labels) = groupings
