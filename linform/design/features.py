@@ -208,20 +208,31 @@ class BlockBuilder(NamedTuple):
 
     def spans(self, count: int) -> Iterator[slice]:
         """Cut this many rows into blocks."""
-        cached = max(_CACHED_CELLS // len(self.feature_map.rows), FEWEST_ROWS)
-        size = min(cached, MOST_ROWS)
-        return (slice(start, min(start + size, count)) for start in range(0, count, size))
+        return _cut(count, self._block_rows)
 
-    def prefetch(self, rows: Indices) -> None:
-        """Bring rows that lie close together into the cache, before they are read out of order.
+    def windows(self, count: int) -> Iterator[slice]:
+        """Cut this many rows into runs of whole blocks, each of which may be `gathered`."""
+        blocks = _LAST_CACHE_CELLS // (len(self.feature_map.rows) * self._block_rows)
+        return _cut(count, max(blocks, 1) * self._block_rows)
 
-        Memory delivers them several times faster in order than it does at random.
+    def gathered(self, rows: Indices) -> "BlockBuilder":
+        """The builder for a table of just these rows, in this order.
+
+        Memory delivers rows several times faster in order than at random. So where many lie close
+        together, each column is brought into the cache by a sweep just before they are picked.
         """
-        start, stop = rows.min(), rows.max() + 1
-        if stop - start <= min(_LINE_CELLS * len(rows), _LAST_CACHE_CELLS // len(self.sources)):
-            for source in self.sources:
-                if isinstance(source, np.ndarray):
-                    source[start:stop:_LINE_CELLS].copy()
+        start, stop, sources = rows.min(), rows.max() + 1, []
+        is_close = MOST_ROWS < stop - start <= min(_LINE_CELLS * len(rows), _LAST_CACHE_CELLS)
+        for source in self.sources:
+            if is_close and isinstance(source, np.ndarray):
+                source[start:stop:_LINE_CELLS].copy()
+            sources.append(_rows_of(source, rows))
+        codes = {factor: lookup(rows).__getitem__ for factor, lookup in self.codes.items()}
+        return self._replace(sources=sources, codes=codes)
+
+    @property
+    def _block_rows(self) -> int:
+        return min(max(_CACHED_CELLS // len(self.feature_map.rows), FEWEST_ROWS), MOST_ROWS)
 
     def buffer(self, size: int) -> Floats:
         """(steps, size): room for one block, which the next block overwrites."""
@@ -322,6 +333,10 @@ class BlockBuilder(NamedTuple):
                     for part, high, low in step.parts
                 )
                 buffer[row] = sum(rest, first)
+
+
+def _cut(count: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 def _rows_of(source: Any, rows: Positions) -> Any:

@@ -13,7 +13,7 @@ import pandas as pd
 from linform.arrays import Floats, Indices, Mask, Positions
 from linform.data.columns import Values, labels
 from linform.design.absorbed_factor import AbsorbedFactor
-from linform.design.features import MOST_ROWS, BlockBuilder, FeatureMap
+from linform.design.features import BlockBuilder, FeatureMap
 from linform.design.model_frame import ModelFrame, RowCounts
 from linform.design.terms import Variable
 from linform.design.unseen import LevelWeights, Unseen
@@ -184,20 +184,18 @@ class Part:
 
     def blocks(self, precise: bool = False, positions: Indices | None = None) -> Iterator[Block]:
         """At least one, so that a result has its shape even where there are no rows."""
-        builder, buffer = self._builder, None
+        buffer = None
         # Effects that had to be refined cancel more digits than float64 has to spare.
         effects = self.absorbed.effects if self.absorbed else None
         precise = precise or (effects is not None and effects.corrections is not None)
         if not len(self) and positions is None:
-            yield replace(builder.empty(precise), weights=self.weights, absorbed=self.absorbed)
-        if positions is not None and len(positions) > MOST_ROWS:
-            builder.prefetch(self.in_table(positions))
-        for span in builder.spans(len(self if positions is None else positions)):
-            rows = span if positions is None else positions[span]
-            size = span.stop - span.start
+            yield replace(
+                self._builder.empty(precise), weights=self.weights, absorbed=self.absorbed
+            )
+        for builder, in_builder, rows, size in self._spans(positions):
             buffer = builder.buffer(size) if buffer is None else buffer[:, :size]
             with np.errstate(all="ignore"):
-                block = builder.block(buffer, self.in_table(rows), precise)
+                block = builder.block(buffer, in_builder, precise)
                 if not (self.is_finite or isfinite(np.vdot(buffer, buffer))):
                     self._refuse_undefined()
             block.rows = rows
@@ -238,6 +236,21 @@ class Part:
             columns = {key: placed(values) for key, values in result.items()}
             return pd.DataFrame(columns, index, copy=False)
         return pd.Series(placed(result), index, name=name, copy=False)
+
+    def _spans(
+        self, positions: Indices | None
+    ) -> Iterator[tuple[BlockBuilder, Positions, Positions, int]]:
+        """For each block: a builder, its rows there and among the usable ones, and their count."""
+        if positions is None:
+            for span in self._builder.spans(len(self)):
+                yield self._builder, self.in_table(span), span, span.stop - span.start
+            return
+        for window in self._builder.windows(len(positions)):
+            chosen = positions[window]
+            with np.errstate(all="ignore"):
+                builder = self._builder.gathered(self.in_table(chosen))
+            for span in builder.spans(len(chosen)):
+                yield builder, span, chosen[span], span.stop - span.start
 
     def _level_lookup(self, variable: Variable, unseen: Unseen) -> Callable[[Positions], Indices]:
         assert variable.contrast
