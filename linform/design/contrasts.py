@@ -5,7 +5,7 @@ classes supply the matrices. Treatment coding is the identity less a column, so 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, time
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -56,7 +56,8 @@ class Contrast:
     """A factor's levels and its two codings: ``full`` spans a constant, ``reduced`` does not.
 
     Without matrices it is treatment coding, against the level at ``reference``.
-    ``names_reference`` says that the formula chose that level.
+    ``names_reference`` says that the formula chose that level. ``scheme`` is patsy's class for the
+    matrices, if the formula gave one that suits any levels.
     """
 
     levels: Sequence[Any]
@@ -64,12 +65,20 @@ class Contrast:
     reduced: Coding | None = None
     full: Coding | None = None
     names_reference: bool = False
+    scheme: type | None = field(default=None, compare=False)
 
     def narrowed(self, numbers: Sequence[int]) -> "Contrast":
-        """Treatment coding of these levels alone. Without the reference, the first stands in."""
+        """The ``scheme``, or else treatment coding, for these levels alone.
+
+        Without the reference, the first stands in.
+        """
+        levels = tuple(self.levels[number] for number in numbers)
+        if self.scheme and len(levels) > 1:
+            reduced, full = (_coding(self.scheme, levels, full) for full in (False, True))
+            return Contrast(levels, 0, reduced, full, scheme=self.scheme)
         has_reference = self.reference in numbers
         return Contrast(
-            tuple(self.levels[number] for number in numbers),
+            levels,
             numbers.index(self.reference) if has_reference else 0,
             names_reference=self.names_reference and has_reference,
         )
@@ -168,7 +177,9 @@ def make_contrast(code: str, levels: Sequence[Any], given: Any, n_columns: int) 
         raise FormulaError(
             f"The contrast of {code} does not suit its levels ({listing(levels)}): {reason}."
         ) from None
-    return Contrast(levels, 0, reduced, full)
+    kind = given if isinstance(given, type) else type(given)
+    suits_any = kind in (patsy.Sum, patsy.Helmert, patsy.Diff) and vars(given).get("omit") is None
+    return Contrast(levels, 0, reduced, full, scheme=kind if suits_any else None)
 
 
 def _coding(given: Any, levels: Sequence[Any], full: bool) -> Coding:

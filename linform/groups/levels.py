@@ -29,12 +29,12 @@ OwnLevels: TypeAlias = Mapping[str, Indices]
 
 
 def sparse_factors(rows: Rows, groups: Groups) -> OwnLevels:
-    """One pass, if some factor has many levels. A contrast's matrix holds only for all of them."""
+    """One pass, if some factor has many levels. A coding that is spelt out needs them all."""
     sizes = {
         code: len(variable.contrast.levels)
         for code, variable in rows.design.variables.items()
         if variable.contrast
-        and variable.contrast.reduced is None
+        and (variable.contrast.reduced is None or variable.contrast.scheme)
         and len(variable.contrast.levels) > _FEW_LEVELS
     }
     if not sizes:

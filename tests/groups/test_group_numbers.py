@@ -268,7 +268,17 @@ def test_groups_of_two_rows_are_batched(single_fits):
     assert table["std_error"].isna().all()
 
 
-@pytest.mark.parametrize("formula", ["y ~ x + C(id)", "y ~ 0 + C(id) + C(id):x", "y ~ f + C(id)"])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ x + C(id)",
+        "y ~ 0 + C(id) + C(id):x",
+        "y ~ f + C(id)",
+        "y ~ x * C(id, Sum)",
+        "y ~ x + C(id, Helmert())",
+        "y ~ 0 + x + C(id, Diff)",
+    ],
+)
 def test_each_group_gets_its_own_levels_of_a_large_factor(formula):
     data = panel(9, 42)
     data["id"] = 5 * data["g"] + data["firm"]  # neighbouring groups share two
