@@ -310,6 +310,15 @@ def test_a_level_in_one_cluster_gets_no_test_whatever_its_name(name, contrast):
     assert (pairs.p_value.isna() == pairs.index.str.contains(name)).all()
 
 
+@pytest.mark.parametrize("formula", ["y ~ g * post", "y ~ 0 + C(post) * g"])
+@pytest.mark.parametrize("name", ["alone", "single"])
+def test_one_treated_cluster_gets_no_test_whatever_its_name(name, formula):
+    frame = FRAME.assign(g=np.where(FRAME.firm == 3, name, "rest"), post=np.arange(150) % 2)
+    with pytest.warns(lf.LinformWarning, match="within one cluster"):
+        errors = clustered("firm", frame, formula).bse
+    assert errors.filter(like=":").isna().tolist() == [True]
+
+
 def test_a_level_without_noise_is_no_cluster_with_a_dummy():
     frame = FRAME.assign(offered=FRAME.firm % 2, y=FRAME.y * (FRAME.firm % 2))
     theirs = smf.ols("y ~ C(offered)", frame).fit(**options("cluster", frame))

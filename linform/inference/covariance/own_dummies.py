@@ -7,12 +7,15 @@ clusters in this sense.
 """
 
 from collections.abc import Iterator, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from linform.arrays import Floats
+from linform.design.terms import Term
 from linform.expressions.syntax import quote
+from linform.inference.cells import cell_shape, coding_by_cell, is_margin
 from linform.inference.covariance.covariance import Covariance, is_undefined, listed_coefficients
 from linform.inference.covariance.hc import Heteroskedastic
 from linform.inference.covariance.sandwich import Scores, scaled_projection
@@ -30,9 +33,13 @@ def cancelled_direction(estimate: Estimate, squared_totals: Sequence[Floats]) ->
     An estimate that leans on any of them leans on it. ``squared_totals`` is that of the
     `Meat`, for the residuals of `scaled_projection`.
     """
-    if not squared_totals or not estimate.ssr:
+    if not estimate.ssr or not any(map(_is_singular, squared_totals)):
         return None
-    columns = _columns_and_levels(estimate)
+    effects = column_effects(estimate.least_squares)
+    cells = (_other_cells(estimate, term, effects) for term in estimate.design.terms)
+    columns = np.vstack([effects, *cells])
+    columns = columns[columns.any(axis=1)]
+    columns /= row_norms(columns)[:, None]
     least = np.min([_variances(columns, squares) for squares in squared_totals], axis=0)
     if not len(columns := columns[least < _CANCELLED]):
         return None
@@ -61,23 +68,37 @@ def own_dummy_notes(
         )
 
 
-def _columns_and_levels(estimate: Estimate) -> Floats:
-    """(m, p): Qᵀx at unit length, for each column x and each factor's level that has no column."""
-    least_squares, design = estimate.least_squares, estimate.design
-    columns = column_effects(least_squares)
-    found = [columns]
-    for term in design.terms:
-        contrast = design.variables[term.codes[0]].contrast if len(term.codes) == 1 else None
-        if contrast and not term.subterms[0].full:
-            stacked = np.vstack([least_squares.constant_effects, columns[term.span]])
-            if contrast.reduced is None:
-                found.append(stacked[:1] - stacked[1:].sum(axis=0))
-            elif len(stacked) == len(contrast.levels):
-                coding = np.column_stack([np.ones(len(stacked)), contrast.reduced.matrix])
-                found.append(np.linalg.pinv(coding.T) @ stacked)
-    directions = np.vstack(found)
-    norms = row_norms(directions)
-    return np.asarray(directions[norms > 0] / norms[norms > 0, None])
+def _is_singular(meat: Floats) -> bool:
+    try:
+        np.linalg.cholesky(meat - _CANCELLED * np.eye(len(meat)))
+    except np.linalg.LinAlgError:
+        return True
+    return False
+
+
+def _other_cells(estimate: Estimate, term: Term, effects: Floats) -> Floats:
+    """(m, p): Qᵀx for the dummy x of each of the term's cells that has no column of its own.
+
+    With these, such as a reference level's, the result does not depend on the coding. ``effects``
+    (p, p) has Qᵀx for the columns.
+    """
+    design, none = estimate.design, effects[:0]
+    if not any(design.variables[code].contrast for code in term.codes):
+        return none
+    terms = [*(each for each in design.terms if is_margin(design, each, term)), term]
+    effects = np.vstack([effects[each.span] for each in terms])
+    # Absorbed effects, or another factor's dummies, may stand in for the intercept.
+    if (lacking := prod(cell_shape(design, term)) - len(effects)) not in (0, 1):
+        return none
+    coding = np.hstack([coding_by_cell(design, each, term) for each in terms])
+    if lacking:
+        coding = np.column_stack([coding, np.ones(len(coding))])
+        effects = np.vstack([effects, estimate.least_squares.constant_effects])
+    has_column = coding[:, np.count_nonzero(coding, axis=0) == 1].any(axis=1)
+    try:
+        return np.linalg.solve(coding, np.eye(len(coding))[:, ~has_column]).T @ effects
+    except np.linalg.LinAlgError:  # a contrast that does not tell all levels apart
+        return none
 
 
 def _variances(directions: Floats, meat: Floats) -> Floats:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
 from scipy.special import fdtrc
 
 from linform.arrays import Floats, Mask
@@ -15,6 +14,7 @@ from linform.design.design import Design
 from linform.design.labels import term_labels
 from linform.design.terms import Codes, Term
 from linform.errors import LinformError, check_choice, warn
+from linform.inference.cells import coding_by_cell, is_margin
 from linform.inference.covariance.choice import CovarianceChoice
 from linform.inference.covariance.covariance import Covariance, covariance_along
 from linform.inference.estimate import Estimate
@@ -193,11 +193,11 @@ def _over_existing_cells(design: Design, term: Term, columns: Mask, null: Floats
     for inner in sorted(nested, key=lambda each: -len(each.codes)):
         outside = np.ones(len(columns), bool)
         for margin in design.terms:
-            outside[margin.span] = margin is not inner and not _is_margin(design, margin, inner)
+            outside[margin.span] = margin is not inner and not is_margin(design, margin, inner)
         shares = cancelling(null[outside]).T
         empty_cells = _without_rounding(null @ shares, np.abs(null) @ np.abs(shares))
         empty_cells[outside] = 0
-        effects = _cell_effects(design, inner)
+        effects = coding_by_cell(design, inner, inner)
         shifts = np.linalg.pinv(effects @ empty_cells[inner.span], NEGLIGIBLE) @ effects
         steps = empty_cells @ (shifts @ null[inner.span])
         # The term and its margins share their units, so one size serves for all their entries.
@@ -215,29 +215,9 @@ def _without_rounding(values: Floats, uncancelled: Floats) -> Floats:
     return np.where(np.abs(values) > NEGLIGIBLE * uncancelled, values, 0.0)
 
 
-def _is_margin(design: Design, margin: Term, term: Term) -> bool:
-    """Whether ``term`` is ``margin`` crossed with further factors."""
-    further = set(term.codes) - set(margin.codes)
-    are_factors = all(design.variables[code].contrast for code in further)
-    return are_factors and set(margin.codes) < set(term.codes)
-
-
 def _is_nested_in(design: Design, inner: Term, term: Term) -> bool:
     """A factor takes its full coding where another is nested in it."""
-    return _is_margin(design, term, inner) and any(each.full for each in inner.subterms)
-
-
-def _cell_effects(design: Design, term: Term) -> Floats:
-    """(cells, the term's columns): the Kronecker product of its codings, subterm by subterm."""
-    blocks = []
-    for codes, full, widths, _ in term.subterms:
-        block: Floats = np.ones((1, 1))
-        for code, width in zip(codes, widths, strict=True):
-            contrast = design.variables[code].contrast
-            coding = contrast and (contrast.full if code in full else contrast.reduced)
-            block = np.kron(coding.matrix if coding else np.eye(width), block)
-        blocks.append(block)
-    return np.asarray(block_diag(*blocks))
+    return is_margin(design, term, inner) and any(each.full for each in inner.subterms)
 
 
 def _adjusted_f(
