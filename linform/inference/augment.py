@@ -21,7 +21,7 @@ from linform.inference.intervals import (
     critical_values,
     rows_and_intervals,
 )
-from linform.inference.prediction import means, residuals_of
+from linform.inference.prediction import fitted_means, residuals_of
 from linform.inference.retransformation import Retransformation
 from linform.linalg.null_space import NEGLIGIBLE
 from linform.linalg.predictor import Predictor
@@ -107,7 +107,7 @@ def _fitted_columns(
     influence: RowInfluence | None,
     back: Retransformation | None,
 ) -> dict[str, Floats]:
-    fitted = means(part, predictor)
+    fitted = fitted_means(part, predictor)
     if back is None:
         resid = residuals_of(part, residuals, predictor)
     else:

@@ -186,16 +186,16 @@ class Intervals:
             noise: Floats = self.noise / part.on_usable(weights)
         return noise
 
-    def moment(self, part: Part, number: int) -> Floats:
-        """The mean (0), its standard error (1), or that of a new observation (2)."""
-        moments = self._moments(part)
-        if self.back is None:
-            return moments[number]
-        mean = moments[0]
-        return self.back.slope(mean) * moments[number] if number else self.back.mean(mean)
+    def moments(self, part: Part) -> dict[str, Floats]:
+        """The mean, its standard error, and that of a new observation."""
+        mean, mean_se, obs_se = self._on_model_scale(part)
+        if back := self.back:
+            slope = back.slope(mean)
+            mean, mean_se, obs_se = back.mean(mean), slope * mean_se, slope * obs_se
+        return {"mean": mean, "mean_se": mean_se, "obs_se": obs_se}
 
     def columns(self, part: Part, critical_in: CriticalValues) -> dict[str, Floats]:
-        (mean, mean_se, obs_se), critical = self._moments(part), critical_in(part)
+        (mean, mean_se, obs_se), critical = self._on_model_scale(part), critical_in(part)
         mean_ci = mean - critical * mean_se, mean + critical * mean_se
         obs_ci = mean - critical * obs_se, mean + critical * obs_se
         if back := self.back:
@@ -215,7 +215,7 @@ class Intervals:
         if self.lacking:
             warn(LinformWarning(f"obs_ci_lower and obs_ci_upper are NaN. {self.lacking}"))
 
-    def _moments(self, part: Part) -> tuple[Floats, Floats, Floats]:
+    def _on_model_scale(self, part: Part) -> tuple[Floats, Floats, Floats]:
         with np.errstate(all="ignore"):
             mean, variance = part.collect(self._of_block, self.predictor.blocks(part))
         if warn_if_undetermined(part, self.predictor, mean):
@@ -300,12 +300,12 @@ class Prediction:
     @property
     def predicted_mean(self) -> Floats:
         """The predictions, as an array."""
-        return self._moment(0)
+        return self._moment("mean")
 
     @property
     def se_mean(self) -> Floats:
         """The standard error of each prediction, as an array."""
-        return self._moment(1)
+        return self._moment("mean_se")
 
     @property
     def var_pred_mean(self) -> Floats:
@@ -316,7 +316,7 @@ class Prediction:
     def se_obs(self) -> Floats:
         """The standard error of a new observation in each row, as an array."""
         self._require_weights()
-        return self._moment(2)
+        return self._moment("obs_se")
 
     def __repr__(self) -> str:
         return f"<Prediction from {self._rows.design.formula}: see summary_frame()>"
@@ -329,6 +329,5 @@ class Prediction:
         compute = partial(self._intervals.columns, critical_in=self._critical_values(alpha))
         return self._rows.per_row(compute, pad=self._pad)
 
-    def _moment(self, number: int) -> Floats:
-        compute = partial(self._intervals.moment, number=number)
-        return np.array(self._rows.per_row(compute, pad=self._pad))
+    def _moment(self, name: str) -> Floats:
+        return np.array(self._rows.per_row(self._intervals.moments, pad=self._pad)[name])

@@ -34,7 +34,7 @@ def resid(estimate: Estimate) -> Any:
 
 
 def fittedvalues(estimate: Estimate) -> Any:
-    return estimate.rows.per_row(partial(means, predictor=estimate.predictor))
+    return estimate.rows.per_row(partial(fitted_means, predictor=estimate.predictor))
 
 
 def predict(estimate: Estimate, new: Any, unseen: str, scale: str) -> Any:
@@ -67,7 +67,7 @@ def level_weights(estimate: Estimate) -> LevelWeights:
     return LevelWeights.from_column_sums(design.terms, design.variables, sums, total)
 
 
-def means(part: Part, predictor: Predictor) -> Floats:
+def fitted_means(part: Part, predictor: Predictor) -> Floats:
     with np.errstate(all="ignore"):
         return part.collect(predictor.mean, predictor.mean_blocks(part))
 
@@ -76,7 +76,7 @@ def residuals_of(part: Part, residuals: Residuals, predictor: Predictor | None) 
     values = part.collect(residuals.residuals, residuals.blocks(part))
     # Only a row of zero weight can lie where the fit determines nothing.
     if part.weights is not None and predictor is not None and predictor.may_be_undetermined:
-        values[np.isnan(means(part, predictor))] = np.nan
+        values[np.isnan(fitted_means(part, predictor))] = np.nan
     return values
 
 
@@ -108,7 +108,7 @@ def undetermined_note(count: int, labels: Any, outcome: str) -> RankDeficiencyWa
 
 
 def _predictions(part: Part, predictor: Predictor, back: Retransformation | None) -> Floats:
-    mean = means(part, predictor)
+    mean = fitted_means(part, predictor)
     warn_if_undetermined(part, predictor, mean)
     return mean if back is None else back.mean(mean)
 

@@ -15,7 +15,7 @@ from linform.design.part import Part
 from linform.errors import DataError, warn
 from linform.inference.estimate import Estimate
 from linform.inference.prediction import (
-    means,
+    fitted_means,
     needs_weights,
     rows_to_predict,
     undetermined_note,
@@ -96,7 +96,7 @@ def _error_sums(part: Part, predictor: Predictor, back: Retransformation | None)
         errors = part.collect(predictor.error, predictor.mean_blocks(part))
     else:
         response = back.observed(part)
-        errors = response - back.mean(means(part, predictor))
+        errors = response - back.mean(fitted_means(part, predictor))
     weights = part.weights
     undetermined = np.isnan(errors)
     labels: tuple[Any, ...] = ()
@@ -106,7 +106,7 @@ def _error_sums(part: Part, predictor: Predictor, back: Retransformation | None)
         errors[undetermined] = 0
     misclassified = nan
     if ((response == 0) | (response == 1)).all():
-        predicted = means(part, predictor) if back is None else response - errors
+        predicted = fitted_means(part, predictor) if back is None else response - errors
         misclassified = _total((predicted >= 0.5) != response, weights)
     return _ErrorSums(
         response=Moments.of(response, weights),

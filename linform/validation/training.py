@@ -17,7 +17,7 @@ from linform.design.rows import Rows
 from linform.design.unseen import LevelWeights
 from linform.errors import DataError
 from linform.inference.estimate import Estimate
-from linform.inference.prediction import level_weights, means
+from linform.inference.prediction import fitted_means, level_weights
 from linform.inference.regression import regress
 from linform.inference.retransformation import Retransformation
 from linform.inference.scoring import UndeterminedRows
@@ -108,7 +108,7 @@ class TrainingFit:
     def _errors(self, held: Part, predictor: Predictor) -> Floats:
         if self.back is None:
             return held.collect(predictor.error, predictor.mean_blocks(held))
-        return self.back.observed(held) - self.back.mean(means(held, predictor))
+        return self.back.observed(held) - self.back.mean(fitted_means(held, predictor))
 
 
 def undetermined_rows(held: Part, is_undetermined: Mask) -> UndeterminedRows:

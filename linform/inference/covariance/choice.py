@@ -17,7 +17,7 @@ from linform.inference.covariance.instrument_tests import (
     strength_notes,
 )
 from linform.inference.covariance.own_dummies import cancelled_direction
-from linform.inference.covariance.sandwich import SANDWICHES, Sandwich, meats
+from linform.inference.covariance.sandwich import SANDWICHES, Sandwich, sum_meat
 from linform.inference.covariance.satterthwaite import Satterthwaite
 from linform.inference.estimate import Estimate
 
@@ -67,7 +67,7 @@ class CovarianceChoice:
         kind, settings = sandwich.kind, sandwich.options
         if estimate.withheld:
             return Covariance(kind, kind, None, df, self.use_t, settings=settings)
-        meat, principal = meats(sandwich, estimate)
+        meat, principal = sum_meat(sandwich, estimate)
         covariance = Covariance(
             kind=kind,
             description=meat.description,

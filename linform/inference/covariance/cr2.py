@@ -61,7 +61,13 @@ class BellMcCaffrey(Clustered):
             covariances.add(batch.own, batch.shared)
         # Under unequal weights, the adjustment hides that a cluster's own dummy cancels.
         squares = squared_totals(rows, [grouping], scores)[0][0] if blocks.weights else meat
-        return Meat(meat, description, count - 1, None, covariances.result(), (squares,))
+        return Meat(
+            meat,
+            description,
+            df=count - 1,
+            score_covariances=covariances.result(),
+            squared_totals=(squares,),
+        )
 
     def statsmodels_options(self, rows: Rows) -> dict[str, Any]:
         raise LinformError(

@@ -162,8 +162,8 @@ class Sandwich(ABC):
     def meat(self, estimate: Estimate, scores: Scores) -> Meat:
         """Sum the products of the scores, in a pass over ``estimate.rows``.
 
-        Take residuals and regressors from ``scores`` alone: it changes their units, and `meats`
-        may call again with other coordinates.
+        Take residuals and regressors from ``scores`` alone: it changes their units, and
+        `sum_meat` may call again with other coordinates.
         """
 
     def level_meat(self, estimate: Estimate, scores: LevelScores) -> LevelMeat:
@@ -221,7 +221,7 @@ def register(*kinds: str) -> Callable[[SandwichClass], SandwichClass]:
     return decorate
 
 
-def meats(sandwich: Sandwich, estimate: Estimate) -> tuple[Meat, tuple[Floats, Floats] | None]:
+def sum_meat(sandwich: Sandwich, estimate: Estimate) -> tuple[Meat, tuple[Floats, Floats] | None]:
     """The meat M and, if its small variances need them, its eigenvectors V with VᵀMV.
 
     Rounding blurs every entry of M by a share of the largest. On the eigenvectors the large and
@@ -242,14 +242,14 @@ def meats(sandwich: Sandwich, estimate: Estimate) -> tuple[Meat, tuple[Floats, F
 def scaled_projection(estimate: Estimate) -> tuple[Projection, float]:
     """The fit's projection with residuals of about 1, and their unit.
 
-    Scores of the columns' own size have squares that stay in range whenever the fit's do.
+    The scores then have the size of the columns, so their squares overflow no sooner than XᵀX.
     """
     unit = 2.0 ** int(np.frexp(estimate.scale**0.5)[1])
     return estimate.least_squares.projection().in_units_of(unit), unit
 
 
 def _is_swamped(meat: Floats, root: Floats) -> bool:
-    """The meat is in units in which the classical one is near 1."""
+    """Whether a coefficient's variance is tiny beside the largest, or beside a classical 1."""
     variances = np.einsum("ij,ij->i", root @ meat, root)
     largest = np.einsum("ij,ij->i", root, root) * meat.diagonal().max(initial=1)
     return bool((np.abs(variances) < _SWAMPED * largest).any())

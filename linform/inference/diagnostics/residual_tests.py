@@ -83,6 +83,8 @@ class ResidualSums:
         For each absorbed factor (2, levels): the weighted sums of ŷ² and ŷ³.
     square_terms
         For each of ``ResidualPass.straight``: the weighted sums of e·x², x, x², x³ and x⁴.
+    differences
+        For Durbin-Watson.
     worst
         The largest Cook's distances, each with its row's label.
     influential, alone

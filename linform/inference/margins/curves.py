@@ -17,7 +17,7 @@ from linform.inference.covariance.covariance import Covariance
 from linform.inference.estimate import Estimate
 from linform.inference.intervals import CriticalValues, MeanVariance, Variance, critical_values
 from linform.inference.margins.points import factor_of, points
-from linform.inference.prediction import means
+from linform.inference.prediction import fitted_means
 from linform.inference.sampling import sample_rows
 from linform.linalg.predictor import Predictor
 
@@ -150,7 +150,7 @@ class Curves:
         return {name: row[name].iloc[0] for name in held}
 
     def _are_determined(self, rows: pd.DataFrame) -> Mask:
-        compute = partial(means, predictor=self.estimate.predictor)
+        compute = partial(fitted_means, predictor=self.estimate.predictor)
         found = new_rows(self.estimate.design, rows, unseen="nan").per_row(compute, pad=True)
         return np.asarray(found.notna())
 
