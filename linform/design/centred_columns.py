@@ -54,7 +54,7 @@ def centred_columns(
     Instruments and endogenous columns are never centred on each other, which would change the
     model. The instruments' features come after the others, so those are the same without them.
     """
-    groups = partial(column_groups, contrasts=columns.contrasts, numeric=monomials.columns)
+    groups = partial(column_groups, contrasts=columns.contrasts, monomials=monomials)
     builder = _CentredColumns(monomials.bases, centres, monomials.n_responses)
     regressors = [term for term in columns.terms if term.codes not in columns.instruments]
     builder.add_all(groups(regressors), builder.earlier)

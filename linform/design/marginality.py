@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linform.design.contrasts import Contrast, Entries, kronecker
-from linform.design.monomials import Exact, Monomial, Scaled, scaled_product
+from linform.design.monomials import Exact, Monomial, Monomials, scaled_product
 from linform.design.terms import Subterm, Term, strides
 
 
@@ -62,27 +62,24 @@ class Margin(NamedTuple):
 
 
 def column_groups(
-    terms: Sequence[Term],
-    contrasts: Mapping[str, Contrast],
-    numeric: Mapping[str, Sequence[Scaled]],
+    terms: Sequence[Term], contrasts: Mapping[str, Contrast], monomials: Monomials
 ) -> Iterator[ColumnGroup]:
-    """In the order of the design. ``numeric`` holds each numeric variable's columns."""
+    """In the order of the design."""
     for term in terms:
         for subterm in term.subterms:
-            if len(subterm.codes) == 1 and subterm.codes[0] in numeric:
-                for column, (scale, monomial) in enumerate(
-                    numeric[subterm.codes[0]], subterm.start
-                ):
-                    yield ColumnGroup((), (column,), scale, monomial, term.name)
+            if len(subterm.codes) == 1 and subterm.codes[0] not in contrasts:
+                columns = monomials.columns(subterm.codes[0])
+                for column, (scale, monomial) in enumerate(columns, subterm.start):
+                    yield ColumnGroup((), range(column, column + 1), scale, monomial, term.name)
             elif prod(subterm.widths):
-                yield from _interaction_groups(subterm, term.name, contrasts, numeric)
+                yield from _interaction_groups(subterm, term.name, contrasts, monomials)
 
 
 def _interaction_groups(
     subterm: Subterm,
     name: str,
     contrasts: Mapping[str, Contrast],
-    numeric: Mapping[str, Sequence[Scaled]],
+    monomials: Monomials,
 ) -> Iterator[ColumnGroup]:
     """One group for each way to choose a column from every numeric variable."""
     codes, full, widths, start = subterm
@@ -95,8 +92,8 @@ def _interaction_groups(
     first = np.array([start])
     for code, contrast, is_full in factors:
         first = np.add.outer(stride[code] * np.arange(contrast.width(is_full)), first).ravel()
-    numbers = [code for code in reversed(codes) if code in numeric]
-    for chosen in product(*(enumerate(numeric[code]) for code in numbers)):
+    numbers = [code for code in reversed(codes) if code not in contrasts]
+    for chosen in product(*(enumerate(monomials.columns(code)) for code in numbers)):
         offset = sum(stride[code] * at for code, (at, _) in zip(numbers, chosen, strict=True))
         scale, monomial = scaled_product((value, 1) for _, value in chosen)
         yield ColumnGroup(factors, (first + offset).tolist(), scale, monomial, name)

@@ -59,8 +59,6 @@ class Monomials:
     ----------
     bases
         Those of the variables, and then one for each response.
-    columns
-        For each variable's code, its columns in terms of the bases.
     degrees
         The highest power of each base in any one variable.
     """
@@ -69,33 +67,44 @@ class Monomials:
         self, variables: Iterable[Variable], responses: Sequence[Variable], expand: bool
     ) -> None:
         self.bases: list[Base] = []
-        self._numbers: dict[tuple[str, int], int] = {}
-        self.columns = {v.code: self._columns(v, expand) for v in variables}
+        self._numbers: dict[str, range] = {}
+        self._variables = {variable.code: variable for variable in variables}
+        # The columns of the variables that are products of bases. Each other column is a base.
+        self._products: dict[str, list[Scaled]] = {}
+        for code, variable in self._variables.items():
+            if expand and (columns := self._multiplied_out(variable)):
+                self._products[code] = columns
+            else:
+                self._add_bases(variable.node, variable.width, variable.float32)
         self.n_responses = len(responses)
         self.bases += [Base(response.node, 0) for response in responses]
         self.degrees = [1] * len(self.bases)
-        for _, monomial in chain.from_iterable(self.columns.values()):
+        for _, monomial in chain.from_iterable(self._products.values()):
             for base, exponent in monomial:
-                if exponent > self.degrees[base]:
-                    self.degrees[base] = exponent
+                self.degrees[base] = max(self.degrees[base], exponent)
 
-    def _columns(self, variable: Variable, expand: bool) -> Sequence[Scaled]:
-        node, float32 = variable.node, variable.float32
-        if expand and isinstance(node, Pure) and node.name == "raw_poly":
+    def columns(self, code: str) -> list[Scaled]:
+        """A variable's columns, in terms of the bases."""
+        if code in self._products:
+            return self._products[code]
+        return [(1, ((base, 1),)) for base in self._numbers[self._variables[code].node.text]]
+
+    def _multiplied_out(self, variable: Variable) -> list[Scaled] | None:
+        if not isinstance(node := variable.node, Pure):
+            return None
+        if node.name == "raw_poly":
             bases = [self._expanded(arg) for arg in node.args]
             powers = exponents(len(bases), int(constant_value(node.options["degree"])))
             return [scaled_product(zip(bases, each, strict=True)) for each in powers]
-        if variable.width != 1:
-            return [self._base(node, column, float32) for column in range(variable.width)]
-        if expand and isinstance(node, Pure):
-            return (self._expanded(node),)
-        return (self._base(node, 0, float32),)
+        return [self._expanded(node)] if variable.width == 1 else None
 
-    def _base(self, node: Node, column: int = 0, float32: bool = False) -> Scaled:
-        number = self._numbers.setdefault((node.text, column), len(self.bases))
-        if number == len(self.bases):
-            self.bases.append(Base(node, column, float32))
-        return 1, ((number, 1),)
+    def _add_bases(self, node: Node, width: int = 1, float32: bool = False) -> range:
+        """The numbers of the bases that are the node's columns. They are added only once."""
+        if node.text not in self._numbers:
+            self._numbers[node.text] = range(len(self.bases), len(self.bases) + width)
+            for column in range(width):
+                self.bases.append(Base(node, column, float32))
+        return self._numbers[node.text]
 
     def _expanded(self, node: Node) -> Scaled:
         """Multiply out products, whole powers and constant factors. All else is a base."""
@@ -112,7 +121,7 @@ class Monomials:
             return scaled_product([(self._expanded(args[0]), 2)])
         if name in ("power", "float_power") and last and last in range(1, limits.DEGREE + 1):
             return scaled_product([(self._expanded(args[0]), int(last))])
-        return self._base(node)
+        return 1, ((self._add_bases(node)[0], 1),)
 
 
 def _number(node: Node) -> Fraction | None:
