@@ -16,7 +16,7 @@ from linform.data.table import Table
 from linform.data.times import as_held
 from linform.errors import DataError, FormulaError
 from linform.expressions import python_calls
-from linform.expressions.functions import LEAVES_GAPS, NEEDS_EXACT_VALUES, PURE, RANKINGS
+from linform.expressions.functions import LEAVES_GAPS, LOOK_UPS, NEEDS_EXACT_VALUES, PURE, RANKINGS
 from linform.expressions.nodes import (
     Call,
     Column,
@@ -28,7 +28,7 @@ from linform.expressions.nodes import (
     is_sequence,
     varies,
 )
-from linform.expressions.operators import keep_integers
+from linform.expressions.operators import as_cells_of, keep_integers
 from linform.expressions.transforms import STATISTICS, TRANSFORMS
 from linform.expressions.values import (
     BLOCK_ROWS,
@@ -144,7 +144,7 @@ class Scope:
         self.table = table
         self.states = states
         self._values: dict[tuple[str, bool], Any] = {}
-        self._columns: dict[tuple[str, bool], Values] = {}
+        self._columns: dict[bool, dict[str, Values]] = {False: {}, True: {}}  # by `exact`
         self._causes: dict[str, dict[str, Mask]] = {}
 
     def value(self, node: Node, exact: bool = False) -> Any:
@@ -219,11 +219,11 @@ class Scope:
 
     def _column(self, name: str, exact: bool) -> Values:
         """A column of the data, in its fitted type."""
-        if (values := self._columns.get((name, exact))) is None:
+        if (values := self._columns[exact].get(name)) is None:
             values = self.table.values(name)
             if fitted := self.states.types.get(name):
                 values = fitted.converted(values, name, exact)
-            self._columns[name, exact] = values
+            self._columns[exact][name] = values
         return values
 
     def _evaluate(self, node: Node, exact: bool) -> Any:
@@ -243,8 +243,17 @@ class Scope:
         options = {key: self._operand(node, child, False) for key, child in node.options.items()}
         if node.name == "astype" and is_column(args[0]) and _shows_storage(*args):
             args[0] = self._stored_as_fitted(node.args[0], computed(args[0]))
+        if node.name in LOOK_UPS and (held := self._type_of(node.args[0], args[0])):
+            args[1:] = [as_cells_of(held, constants) for constants in args[1:]]
         result = PURE[node.name](*args, **options)
         return keep_integers(node.name, args, result) if exact else result
+
+    def _type_of(self, node: Node, values: Any) -> ColumnType | None:
+        """A column's fitted type holds for any batch. Other values must show their own."""
+        if isinstance(node, Column):
+            return self.states.types.get(node.name)
+        is_known = isinstance(values, Deferred) or (is_column(values) and has_values(values))
+        return ColumnType.of(values) if is_known else None
 
     def _stored_as_fitted(self, node: Node, values: Values) -> Values:
         """One gap or fraction among integers would turn the text of all the others into "2.0"."""

@@ -72,12 +72,6 @@ def _fillna(column: pd.Series, value: Any) -> pd.Series:
     return cells.where(column.notna(), value)
 
 
-def _map(column: pd.Series, mapping: Any) -> pd.Series:
-    if type(mapping) is dict:
-        mapping = dict(zip(operators.as_cells_of(column, mapping), mapping.values(), strict=True))
-    return column.map(mapping)
-
-
 def _accessor(accessor: str, name: str, column: pd.Series, *args: Any, **options: Any) -> Any:
     found = getattr(getattr(column, accessor), _RENAMED.get(name, name))
     return found(*args, **options) if callable(found) else found
@@ -98,8 +92,10 @@ def exponents(n_variables: int, degree: int) -> list[tuple[int, ...]]:
 
 
 def _monomials(degree: int, *variables: Floats) -> Floats:
-    powers = np.array(exponents(len(variables), degree))
-    monomials: Floats = np.prod(np.column_stack(variables)[:, None, :] ** powers, axis=2)
+    powers, stacked = np.array(exponents(len(variables), degree)), np.column_stack(variables)
+    if stacked.shape[1] != len(variables):
+        raise ValueError("each variable must be a single column, as in poly(a, b, degree=2)")
+    monomials: Floats = np.prod(stacked[:, None, :] ** powers, axis=2)
     return monomials
 
 
@@ -129,14 +125,14 @@ def _series_functions() -> dict[str, Callable[..., Any]]:
     table: dict[str, Callable[..., Any]] = {
         "fillna": partial(_on_series, _fillna, False),
         "astype": partial(_on_series, _astype, True),
-        "map": partial(_on_series, _map, False),
+        "notin": partial(_on_series, lambda column, values: ~column.isin(values), True),
         "cut": partial(_on_series, pd.cut, True),
         "digitize": partial(_on_series, np.digitize, True),
         "interp": partial(_on_series, np.interp, True),
     }
-    for name in ("isna", "notna", "replace"):
+    for name in ("isna", "notna", "replace", "map"):
         table[name] = partial(_on_series, partial(_method, name), False)
-    for name in ("clip", "round"):
+    for name in ("isin", "clip", "round"):
         table[name] = partial(_on_series, partial(_method, name), True)
     for accessor, names in _ACCESSORS.items():
         for name in names.split():
@@ -165,8 +161,6 @@ PURE: dict[str, Callable[..., Any]] = {
     **_series_functions(),
     "where": operators.where,
     "between": operators.between,
-    "isin": operators.is_in,
-    "notin": lambda x, items: operators.comparison(operator.eq, operators.is_in(x, items), False),
     "raw_poly": lambda *args, degree: operators.arithmetic(partial(_monomials, degree), *args),
     "column": lambda x, index: Deferred(lambda block: block[:, index], (x,)),
     "values": lambda x: x,
@@ -178,6 +172,8 @@ PURE: dict[str, Callable[..., Any]] = {
 
 #: The functions that build a list or a tuple of columns, for another call to take apart.
 SEQUENCES = frozenset({"list", "tuple"})
+#: The functions that look each value up among constants.
+LOOK_UPS = frozenset({"isin", "notin", "map"})
 #: The functions that put values in order.
 RANKINGS = frozenset({"less", "less_equal", "greater", "greater_equal", "between"})
 #: The functions that tell 3 from 3.0, or 2**53 + 1 from 2**53, and so need exact arguments.

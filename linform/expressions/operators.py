@@ -1,17 +1,16 @@
 """Arithmetic in float64, comparisons and logic, under which a missing value stays missing."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_list_like
 
 from linform.arrays import Floats
-from linform.data.column_types import ColumnType, has_values
+from linform.data.column_types import ColumnType
 from linform.data.columns import as_floats, as_moments, as_numbers, kind_of, normalize
 from linform.errors import FormulaError, listing
 from linform.expressions.values import (
@@ -146,27 +145,23 @@ def between(values: Any, left: Any, right: Any, inclusive: str = "both") -> Any:
     return logical(operator.and_, *bounds)
 
 
-def is_in(values: Any, items: Any) -> Any:
-    """``values.isin(items)``, but missing where the value is."""
-    column = series(values)
-    if is_list_like(items):
-        items = as_cells_of(column, items)
-    found = widened(column).isin(items)
-    return with_gaps(found, gaps_of(column)) if is_column(values) else bool(found.iloc[0])
-
-
-def as_cells_of(column: pd.Series, constants: Iterable[Any]) -> list[Any]:
-    """Constants to look for in a column. pandas would pass over those of another type."""
-    held = ColumnType.of(column)
+def as_cells_of(held: ColumnType, constants: Any) -> Any:
+    """A list to look for in a column, or a dict's keys. pandas passes over another type."""
+    if type(constants) is dict:
+        return dict(zip(as_cells_of(held, list(constants)), constants.values(), strict=True))
+    if not isinstance(constants, list | tuple | set | frozenset) or held.kind == "other":
+        return constants
     cells = [_read_as(held.dtype, constant) for constant in constants]
     given = list(compress(cells, pd.Series(cells, dtype=object).notna()))
-    if held.kind == "other" or not given or not has_values(column):
-        return cells
     kinds = _NUMERIC if held.kind in _NUMERIC else {"label" if held.kind == "text" else held.kind}
-    if not any(kind_of(cell) in kinds for cell in given):
+    if given and not any(kind_of(cell) in kinds for cell in given):
         raise FormulaError(f"{given[0]!r} is not of the column's type, which is {held.kind}")
-    zone = getattr(held.dtype, "tz", None)
-    if held.kind == "date" and any(_has_zone(cell) != (zone is not None) for cell in given):
+    is_zoned = getattr(held.dtype, "tz", None) is not None
+    if (
+        held.kind == "date"
+        and held.dtype is not None
+        and any(_has_zone(cell) != is_zoned for cell in given)
+    ):
         raise FormulaError(_ONE_ZONE)
     return cells
 

@@ -172,3 +172,15 @@ def test_a_constant_that_no_cell_could_equal_is_refused(term, reason):
     data = DATA.assign(code=DATA["k"].astype(str), day=_DAYS, zoned=WRITTEN["zoned"][0])
     with pytest.raises(lf.LinformError, match=reason):
         lf.ols(f"y ~ {term}", data)
+
+
+def test_a_column_of_numbers_and_text_is_searched_for_either_in_any_batch():
+    data = DATA.assign(v=[t or "none" for t in DATA["t"]])
+    fit = lf.ols("y ~ v.isin(['none']) + v.isin([1])", data).fit()
+    expected = smf.ols("y ~ I(t == 0) + I(t == 1)", DATA).fit().fittedvalues
+    assert_allclose([fit.predict(data.iloc[[row]]).iloc[0] for row in range(3)], expected[:3])
+
+
+def test_the_raw_powers_of_a_matrix_are_not_those_of_its_first_column():
+    with pytest.raises(lf.DataError, match="single column"):
+        lf.ols("y ~ poly(np.c_[x, t], 2, raw=True)", DATA)
