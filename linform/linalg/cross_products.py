@@ -103,7 +103,7 @@ def _group_grams(
 def _group_totals(split: Split, coef: Floats, owners: Indices, part: Partition) -> Floats:
     # A last column takes the rows that are in no group.
     totals = np.zeros((len(coef), len(split) + 1))
-    codes, owners = split.codes(part), np.append(owners, 0).astype(np.intp)
+    codes, owners = split.codes(part), np.append(owners, [0]).astype(np.intp)
     for block in part.blocks():
         own = codes[block.rows].astype(np.intp)
         own[own < 0] = len(split)
