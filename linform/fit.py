@@ -16,7 +16,7 @@ from linform.errors import LinformError, warn
 from linform.hints import missing_attribute, new_or_exog
 from linform.inference import few_rows, prediction, rank, statistics
 from linform.inference.covariance import covariance
-from linform.inference.covariance.choice import CovarianceChoice, with_named_columns
+from linform.inference.covariance.choice import CovarianceChoice, for_pickle
 from linform.inference.covariance.covariance import Covariance
 from linform.inference.estimate import Estimate
 from linform.inference.intervals import Prediction
@@ -762,8 +762,7 @@ class Fit(Generic[ModelT]):
         return [name for name in dir(type(self)) if not name.startswith("_")]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        estimate = with_named_columns(self._estimate, self._covariance)
-        return Fit, (estimate, self._covariance, self._model)
+        return Fit, (*for_pickle(self._estimate, self._covariance), self._model)
 
     def __repr__(self) -> str:
         return f"<linform Fit: {self._estimate.design.formula}, on {self.nobs:,} rows>"

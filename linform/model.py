@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats
+from linform.design import pickling  # noqa: F401 - it registers how rows are pickled
 from linform.design.absorption import fitted_rows
 from linform.design.learning import bind_formula
 from linform.design.part import Part

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
-from linform.arrays import Floats, Mask
+from linform.arrays import Floats, Indices, Mask
 from linform.data.alignment import align, is_common_weight, true_rows
 from linform.data.column_types import ColumnType
 from linform.data.columns import normalize
@@ -112,6 +113,25 @@ class DaskSource(Source):
         task = partial(_augment, compute, [*self._used, *self._added], self._names)
         return self._mapped(self._rows(self._names), task, numbered)
 
+    @property
+    def refers_to_files(self) -> bool:
+        given = (each for each in (self._subset, *self._added.values()) if hasattr(each, "expr"))
+        steps = (step for lazy in (self._frame, *given) for step in lazy.expr.walk())
+        return all(_reads_parquet(step) for step in steps if not step.dependencies())
+
+    def holding(self, table: Table, rows: Indices | None, lengths: Sequence[int]) -> Source:
+        whole = pd.DataFrame(dict(table.columns), table.index)
+        bounds = pairwise(accumulate(lengths, initial=0))
+        pieces = [dask.delayed(whole.iloc[start:stop], traverse=False) for start, stop in bounds]
+        with dask.config.set({"dataframe.convert-string": False}):
+            frame = dd.from_delayed(pieces, whole.iloc[:0], self._divisions, verify_meta=False)
+        source = DaskSource(frame)
+        source._names = [name for name in self._names if name in table.columns]
+        source._used = self._used
+        source._added = {name: name for name in table.columns if name not in self._used}
+        source._first_pass.reordered = self._first_pass.reordered
+        return source
+
     def require_fixed_order(self) -> None:
         if self._first_pass.reordered:
             raise DataError(_REORDERED)
@@ -140,7 +160,7 @@ class DaskSource(Source):
     def _blame_a_file(self) -> None:
         """Dask's errors do not say which Parquet file is at fault. If it is local, find out."""
         for step in self._frame.expr.walk():
-            path = step.path if type(step).__name__.startswith("ReadParquet") else None
+            path = step.path if _reads_parquet(step) else None
             if isinstance(path, str) and os.path.exists(path):
                 files = ParquetDataset(Path(path))
                 for name in self._used:
@@ -159,8 +179,11 @@ class DaskSource(Source):
             lazy(partition, number, self._first_pass.of_partition(number))
             for number, partition in enumerate(_split(rows))
         ]
-        divisions = self._frame.divisions if self._frame.known_divisions else None
-        return dd.from_delayed(results, meta, divisions, verify_meta=False)
+        return dd.from_delayed(results, meta, self._divisions, verify_meta=False)
+
+    @property
+    def _divisions(self) -> Any:
+        return self._frame.divisions if self._frame.known_divisions else None
 
     def _per_partition(self, role: str, values: Any) -> Any:
         """Values in a form that each partition can be matched with on its worker."""
@@ -210,6 +233,10 @@ class DaskSource(Source):
         if self._delayed is None:
             self._delayed = _split(self._rows(self._used))
         return self._delayed
+
+
+def _reads_parquet(step: Any) -> bool:
+    return type(step).__name__.startswith("ReadParquet")
 
 
 def _split(frame: Any) -> Any:

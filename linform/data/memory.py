@@ -101,15 +101,9 @@ class MemorySource(SingleTableSource):
     def require_unchanged(self, rows: Indices | None = None) -> None:
         _refuse_edited(self._shared, rows)
 
-    def for_pickle(self, rows: Indices | None, keep_categories: bool) -> Source:
-        refusal = None
-        try:
-            self.require_unchanged(rows)
-        except DataError as error:
-            refusal = str(error)
-        names = [name for name in self._names if name in self.table.columns]
-        whole = PickledSource(self.table, names, len(self._index), self._chosen, refusal)
-        return whole.for_pickle(rows, keep_categories)
+    def holding(self, table: Table, rows: Indices | None, lengths: Sequence[int]) -> Source:
+        whole = PickledSource(self.table, self._names, len(self._index), self._chosen)
+        return whole.holding(table, rows, lengths)
 
     def misreadings(self) -> tuple[LinformWarning, ...]:
         is_frame = isinstance(self._data, pd.DataFrame)

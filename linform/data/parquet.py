@@ -16,6 +16,7 @@ from linform.data.arrow_columns import from_arrow, pa
 from linform.data.column_types import ColumnType
 from linform.data.columns import LOST_ORDER, Values
 from linform.data.parquet_files import ParquetDataset
+from linform.data.pickled import PickledSource
 from linform.data.source import PEEK_ROWS, PerRow, Source, added_name, first_found
 from linform.data.table import Table
 from linform.errors import DataError
@@ -109,6 +110,13 @@ class ParquetSource(Source):
     def per_row(self, compute: PerRow, numbered: bool = True) -> Any:
         results = list(map(compute, self._pass()))
         return pd.concat([result for result in results if len(result)] or results[:1])
+
+    @property
+    def refers_to_files(self) -> bool:
+        return not self._added
+
+    def holding(self, table: Table, rows: Indices | None, lengths: Sequence[int]) -> Source:
+        return PickledSource(table, self.columns, len(table))
 
     def peek(self) -> pd.DataFrame:
         return self._files.head(PEEK_ROWS)

@@ -1,17 +1,104 @@
-"""The source that a pickle holds in place of data in memory: the used columns of the used rows."""
+"""The tables and sources that a pickle holds in place of the caller's data.
 
-from collections.abc import Sequence
+A dropped row keeps its place and its label, but its cells are blank. Further columns of booleans
+record why it was dropped.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+import numpy as np
 import pandas as pd
 
-from linform.arrays import Indices
+from linform.arrays import Indices, Mask
 from linform.data.alignment import align, as_series
-from linform.data.columns import Values
-from linform.data.source import SingleTableSource, added_name
+from linform.data.columns import LOST_ORDER, Values, normalize
+from linform.data.source import PerRow, SingleTableSource, Source, added_name
 from linform.data.table import Table
+from linform.data.times import GIVEN_AS
 from linform.errors import DataError
+
+T = TypeVar("T")
+
+#: The column that marks the singletons, and how each of those that mark missing values starts.
+SINGLETONS = "<dropped as a singleton>"
+LACKING = "<dropped for lack of> "
+
+
+def own_labels(index: pd.Index) -> pd.Index:
+    """Without the levels and categories that only other rows had."""
+    if isinstance(index, pd.MultiIndex):
+        index = index.remove_unused_levels()
+        return index.set_levels([*map(own_labels, index.levels)])
+    return index.remove_unused_categories() if isinstance(index, pd.CategoricalIndex) else index
+
+
+def own_values(values: Values, rows: Indices, blank: Mask, index: pd.Index) -> Values:
+    """These ``rows`` of a column on their ``index``, missing where ``blank``, without ``attrs``."""
+    if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.name.startswith("dictionary"):
+        values = normalize(values)  # as a Categorical, it can lose its unused levels
+    cells: Any = values.array if isinstance(values, pd.Series) else values
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub":
+        if not blank.any():
+            # The rows of a model and of its fit then share one array in the pickle.
+            return np.asarray(values if len(rows) == len(values) else cells.take(rows, axis=0))
+        cells = np.asarray(values).take(rows, axis=0)
+        if cells.dtype.kind == "f":
+            cells[blank] = np.nan
+            return cells
+        if cells.ndim > 1:
+            return np.where(blank[:, None], np.nan, cells)
+        cells, rows = pd.array(cells), np.arange(len(rows))
+    cells = cells.take(np.where(blank, -1, rows), allow_fill=True)
+    own = pd.Series(cells, index, object if values.dtype == object else None)
+    if isinstance(values, pd.Series):
+        own.name = values.name
+        own.attrs = {key: values.attrs[key] for key in values.attrs.keys() & {GIVEN_AS, LOST_ORDER}}
+    return own
+
+
+def own_categories(values: Any) -> Any:
+    """Without the categories that only other rows had."""
+    if not isinstance(values.dtype, pd.CategoricalDtype):
+        return values
+    trimmed = values.cat.remove_unused_categories()
+    trimmed.attrs = values.attrs
+    return trimmed
+
+
+def alone(values: Any) -> Any:
+    """A Series without what it still knows of the frame that it was cut from."""
+    if not isinstance(values, pd.Series):
+        return values
+    every, none = np.arange(len(values)), np.zeros(len(values), bool)
+    index = own_labels(values.index)
+    own = own_categories(own_values(values, every, none, index))
+    return own if isinstance(own, pd.Series) else pd.Series(own, index, name=values.name)
+
+
+def filled(table: Table, blank: Mask) -> Table:
+    """With a real row in place of each ``blank`` one, since a caller's code may take no gaps."""
+    rows = np.where(blank, blank.argmin(), np.arange(len(table)))
+    columns = {
+        name: values.set_axis(table.index) if isinstance(values, pd.Series) else values
+        for name, values in table.take(rows).columns.items()
+    }
+    return Table(columns, table.index, table.number)
+
+
+def blank_rows(table: Table) -> Mask | None:
+    """The dropped rows of a pickle's table. None for any other table."""
+    if SINGLETONS not in table.columns or not len(table):
+        return None
+    blank: Mask = np.logical_or.reduce([table.values(SINGLETONS), *recorded_gaps(table).values()])
+    return blank
+
+
+def recorded_gaps(table: Table) -> Mapping[str, Mask]:
+    """In a pickle's table, the rows that lacked each column."""
+    names = (name for name in table.columns if name.startswith(LACKING))
+    return {name.removeprefix(LACKING): np.asarray(table.values(name)) for name in names}
 
 
 class PickledSource(SingleTableSource):
@@ -23,33 +110,23 @@ class PickledSource(SingleTableSource):
         Those of its columns that are the data's own, and were not given beside it.
     n_rows, positions
         The length of the original data, and where the table's rows stood in it. None for all.
-    refusal
-        What to raise in place of a pass, if the data had been edited before it was pickled.
     """
 
     def __init__(
-        self,
-        table: Table,
-        names: Sequence[str],
-        n_rows: int,
-        positions: Indices | None,
-        refusal: str | None,
+        self, table: Table, names: Sequence[str], n_rows: int, positions: Indices | None = None
     ) -> None:
-        self.table, self.names = table, names
-        self.n_rows, self.positions, self.refusal = n_rows, positions, refusal
+        self.table, self.n_rows, self.positions = table, n_rows, positions
+        self.names = [name for name in names if name in table.columns]
 
     @property
     def columns(self) -> Sequence[str]:
         return self.names
 
-    def for_pickle(self, rows: Indices | None, keep_categories: bool) -> Self:
-        kept = copy(self)
+    def holding(self, table: Table, rows: Indices | None, lengths: Sequence[int]) -> Source:
+        positions = self.positions
         if rows is not None:
-            kept.table = self.table.take(rows)
-            kept.positions = rows if self.positions is None else self.positions[rows]
-        if kept.positions is not None:
-            kept.table = _without_other_rows(kept.table, keep_categories)
-        return kept
+            positions = rows if positions is None else positions[rows]
+        return PickledSource(table, self.names, self.n_rows, positions)
 
     def select(self, names: Sequence[str], subset: Any = None) -> Self:
         assert subset is None  # a model is made from the caller's data, never from this
@@ -68,10 +145,6 @@ class PickledSource(SingleTableSource):
         extended.table = self.table.with_column(name, align(role, values, self.table.index))
         return extended, name
 
-    def require_unchanged(self, rows: Indices | None = None) -> None:
-        if self.refusal:
-            raise DataError(self.refusal)
-
     def frame(self) -> pd.DataFrame:
         columns = {name: self.table.columns[name] for name in self.names}
         flat = {name: values for name, values in columns.items() if values.ndim == 1}
@@ -86,22 +159,33 @@ class PickledSource(SingleTableSource):
                 )
 
 
-def _own_labels(index: pd.Index) -> pd.Index:
-    if isinstance(index, pd.MultiIndex):
-        index = index.remove_unused_levels()
-        return index.set_levels([*map(_own_labels, index.levels)])
-    return index.remove_unused_categories() if isinstance(index, pd.CategoricalIndex) else index
+class LostSource(Source):
+    """Stands for rows that a pickle could not hold. Whatever needs them is told the ``reason``."""
 
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
 
-def _without_other_rows(table: Table, keep_categories: bool) -> Table:
-    """Categories and the levels of an index still list the values of the rows that were left."""
-    index = _own_labels(table.index)
+    @property
+    def columns(self) -> Sequence[str]:
+        raise DataError(self._reason)
 
-    def trimmed(values: Values) -> Values:
-        if not isinstance(values, pd.Series):
-            return values
-        if isinstance(values.dtype, pd.CategoricalDtype) and not keep_categories:
-            values = values.cat.remove_unused_categories()
-        return values.set_axis(index)
+    def holding(self, table: Table, rows: Indices | None, lengths: Sequence[int]) -> Source:
+        return self
 
-    return Table({name: trimmed(values) for name, values in table.columns.items()}, index)
+    def select(self, names: Sequence[str], subset: Any = None) -> Source:
+        raise DataError(self._reason)
+
+    def with_column(self, role: str, values: Any) -> tuple[Source, str]:
+        raise DataError(self._reason)
+
+    def tables(self) -> Iterable[Table]:
+        raise DataError(self._reason)
+
+    def reduce(self, summarise: Callable[[Table], T], merge: Callable[[T, T], T]) -> T:
+        raise DataError(self._reason)
+
+    def per_row(self, compute: PerRow, numbered: bool = True) -> Any:
+        raise DataError(self._reason)
+
+    def frame(self) -> pd.DataFrame:
+        raise DataError(self._reason)

@@ -82,12 +82,18 @@ class Source(ABC):
     def use_at_once(self) -> None:  # noqa: B027 - a stream keeps nothing in any case
         """Say that no column will be read later, so that none needs guarding from edits."""
 
-    def for_pickle(self, rows: Indices | None, keep_categories: bool) -> "Source":
-        """What a pickle holds. Of data in memory, only the selected columns of these ``rows``.
+    @property
+    def refers_to_files(self) -> bool:
+        """Whether a pickle of this source holds none of the data's values."""
+        return False
 
-        Categories that none of them has are removed, unless some code may read the list of them.
+    @abstractmethod
+    def holding(self, table: Table, rows: Indices | None, lengths: Sequence[int]) -> "Source":
+        """For a pickle: a source like this one that has only the ``table``.
+
+        In memory, it was taken from these ``rows`` (None for all). From a stream, it joins
+        partitions of these ``lengths``.
         """
-        return self
 
     def require_unchanged(self, rows: Indices | None = None) -> None:  # noqa: B027
         """Refuse if the caller has edited the selected columns, in these rows or (None) in any.

@@ -5,25 +5,25 @@ from typing import Any
 
 import pandas as pd
 
-# In ``attrs`` of such a column: which attribute of a timestamp gives the objects that it held.
-_GIVEN_AS = "given as"
+#: In ``attrs`` of such a column: which attribute of a timestamp gives the objects that it held.
+GIVEN_AS = "given as"
 
 
 def as_calendar_days(stamps: Any) -> pd.Series:
     """Mark these timestamps, so that as levels they are named as dates."""
-    stamps.attrs[_GIVEN_AS] = "date"
+    stamps.attrs[GIVEN_AS] = "date"
     return stamps
 
 
 def as_times_of_day(durations: Any) -> pd.Series:
     """Mark these durations since midnight, so that as levels they are named as times."""
-    durations.attrs[_GIVEN_AS] = "time"
+    durations.attrs[GIVEN_AS] = "time"
     return durations
 
 
 def as_given(distinct: Any, column: Any) -> Any:
     """Some of a column's values, as dates or times if it was marked so."""
-    given = getattr(column, "attrs", {}).get(_GIVEN_AS)
+    given = getattr(column, "attrs", {}).get(GIVEN_AS)
     if given == "time":
         return (pd.Timestamp(0) + distinct).time
     return distinct.date if given == "date" else distinct

@@ -30,4 +30,6 @@ Some models and calls need more:
     New rows with a level that no fitted row has.
 ``gathering``
     Some rows of a stream, brought into memory.
+``pickling``
+    What a pickle holds of the rows.
 """

@@ -1,6 +1,7 @@
 """The factors after a formula's ``|``, and each row's level in them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,9 @@ class AbsorbedFactor:
     name: str
     nodes: tuple[Node, ...]
     levels: Labels | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"levels": self.levels and self.levels.trimmed()}
 
     def is_column(self, name: object) -> bool:
         """Whether the factor is just the column of that name."""

@@ -13,6 +13,7 @@ import pandas as pd
 
 from linform.arrays import Indices
 from linform.data.columns import Values, factorize
+from linform.data.pickled import own_categories
 from linform.errors import DataError
 from linform.linalg.batches import renumbering
 
@@ -36,6 +37,10 @@ class Labels:
 
     def take(self, codes: Indices) -> "Labels":
         return Labels(tuple(column.take(codes).reset_index(drop=True) for column in self.columns))
+
+    def trimmed(self) -> "Labels":
+        """Without the categories that name no group."""
+        return Labels(tuple(map(own_categories, self.columns)))
 
     def find(self, others: "Labels") -> Indices:
         """The code that each of the other groups has among these, or -1."""

@@ -13,6 +13,7 @@ import pandas as pd
 
 from linform.arrays import Floats, Indices, Mask
 from linform.data.columns import as_floats, factorize, kind_of
+from linform.data.pickled import SINGLETONS, blank_rows, filled, recorded_gaps
 from linform.data.table import Table
 from linform.design.grouping import Labels
 from linform.errors import DataError, MissingDataWarning, counted, listing
@@ -41,7 +42,10 @@ class ModelFrame:
         self.table = table
         #: In a `subset`, the positions in the table of its rows. None for all.
         self.rows: Indices | None = None
-        self.scope = Scope(table, states, outside_is_missing=outside_is_missing)
+        #: In a pickle's table, the rows that were dropped and are now blank.
+        self._blank = blank_rows(table)
+        evaluated = table if self._blank is None else filled(table, self._blank)
+        self.scope = Scope(evaluated, states, outside_is_missing=outside_is_missing)
         self._nodes = nodes
         self._weights = weights
         self._encoded: dict[str, tuple[Indices, Any]] = {}
@@ -49,7 +53,7 @@ class ModelFrame:
         self.groupings: dict[Hashable, tuple[Indices, Labels]] = {}
         masks = [self.scope.missing(node) for node in nodes]
         masks.append(None if weights is None else table.missing(weights))
-        gaps = [mask for mask in masks if mask is not None]
+        gaps = [mask for mask in (*masks, self._blank) if mask is not None]
         self.missing: Mask | None = reduce(np.logical_or, gaps) if gaps else None
         #: The rows in which nothing is missing, or None for all.
         self.complete = None if self.missing is None else np.flatnonzero(~self.missing)
@@ -108,11 +112,29 @@ class ModelFrame:
         found = [cause for node in self._nodes for cause in self.scope.causes(node)]
         if self._weights and (gaps := self.table.missing(self._weights)) is not None:
             found.append((self._weights.replace("<weights>", "weights"), gaps))
+        if self._blank is not None:
+            found = [(column, gaps & ~self._blank) for column, gaps in found]
+            found = [*recorded_gaps(self.table).items(), *found]
         rows = slice(None) if self.rows is None else self.rows
         by_column: dict[str, Mask] = {}
         for column, gaps in found:
             by_column[column] = gaps[rows] | by_column.get(column, False)
         yield from ((column, gaps) for column, gaps in by_column.items() if gaps.any())
+
+    def singletons(self, found: Indices | None = None) -> Mask:
+        """Over `index`: those that a pickle recorded, and the rows of the table ``found`` since."""
+        if self._blank is None:
+            marked = np.zeros(len(self.table if self.rows is None else self.rows), bool)
+        else:
+            recorded = np.asarray(self.table.values(SINGLETONS))
+            marked = recorded.copy() if self.rows is None else recorded[self.rows]
+        if found is not None:
+            marked[found if self.rows is None else self.rows.searchsorted(found)] = True
+        return marked
+
+    def count_singletons(self) -> int:
+        """Those that a pickle recorded, which are among the ``missing`` rows."""
+        return 0 if self._blank is None else int(np.count_nonzero(self.singletons()))
 
     def dropped(self, singletons: Indices | None = None) -> pd.Series:
         """For each missing row, the first column it lacks. ``singletons`` are rows of the table."""
@@ -121,10 +143,9 @@ class ModelFrame:
         for column, rows in self.causes():
             causes[rows & ~is_dropped] = column
             is_dropped |= rows
-        if singletons is not None:
-            places = singletons if self.rows is None else self.rows.searchsorted(singletons)
-            causes[places], is_dropped[places] = "singleton", True
-        dropped = np.flatnonzero(is_dropped)
+        is_singleton = self.singletons(singletons)[: len(index)]
+        causes[is_singleton] = "singleton"
+        dropped = np.flatnonzero(is_dropped | is_singleton)
         return pd.Series(causes[dropped], index.take(dropped), object, "column")
 
     def refuse_undefined(self, code: str, rows: Mask) -> None:
@@ -157,7 +178,7 @@ class Gaps:
             return NO_GAPS
         missing = frame.missing if frame.rows is None else frame.missing[frame.rows]
         counts = {column: int(np.count_nonzero(rows)) for column, rows in frame.causes()}
-        return cls(int(np.count_nonzero(missing)), Counter(counts))
+        return cls(int(np.count_nonzero(missing)) - frame.count_singletons(), Counter(counts))
 
     def __bool__(self) -> bool:
         return self.n_rows > 0
@@ -188,12 +209,12 @@ class RowCounts:
         """Of the ``complete`` rows, and of those that the frame drops."""
         weights = frame.weights
         count = len(frame.table if complete is None else complete)
-        dropped = Gaps.of(frame)
+        dropped = Gaps.of(frame), frame.count_singletons()
         usable = {frame.table.number: count}
         if weights is None:
-            return cls(usable, count, float(count), dropped)
+            return cls(usable, count, float(count), *dropped)
         weights = weights if complete is None else weights[complete]
-        return cls(usable, int(np.count_nonzero(weights)), float(weights.sum()), dropped)
+        return cls(usable, int(np.count_nonzero(weights)), float(weights.sum()), *dropped)
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
         return RowCounts(

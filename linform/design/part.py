@@ -159,9 +159,9 @@ class Part:
 
     def row_counts(self) -> RowCounts:
         counts = RowCounts.of(self.frame, self.usable)
-        return (
-            counts if self.singletons is None else replace(counts, singletons=len(self.singletons))
-        )
+        if self.singletons is None:
+            return counts
+        return replace(counts, singletons=counts.singletons + len(self.singletons))
 
     def levels(self, factor: str) -> Indices:
         """Each row's position among the factor's levels. It is -1 where those are averaged."""

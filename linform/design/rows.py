@@ -57,6 +57,8 @@ class Rows:
         Whether the response is read, and the rule for a level that the design has not seen.
     required
         Expressions that a row must have even if no column uses them, such as the instruments.
+    keys
+        The columns that `fit_by` grouped on.
     source_notes
         Signs that the data was misread.
     counts
@@ -73,6 +75,7 @@ class Rows:
     unseen: Unseen = "raise"
     required: tuple[Node, ...] = ()
     filters: tuple[Filter, ...] = ()
+    keys: tuple[str, ...] = ()
     source_notes: tuple[LinformWarning, ...] = ()
     counts: RowCounts | None = None
     frame: ModelFrame | None = None
@@ -83,15 +86,6 @@ class Rows:
     _is_finite: bool = field(default=False, init=False)
     _least_squares: LeastSquares | None = field(default=None, init=False)
     _derived: dict[Callable[["Rows"], Any], Any] = field(default_factory=dict, init=False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds no other columns of data in memory, and no other rows."""
-        state: dict[str, Any] = vars(self) | {"_part": None, "frame": None, "_derived": {}}
-        states, kept = self.design.states, None
-        # A lag or a rank reads the rows outside a subset too.
-        if self.filters and not states.row_bound and (part := self._part_in_memory()) is not None:
-            kept, state["filters"] = part.frame.rows, ()
-        return state | {"source": self.source.for_pickle(kept, bool(states.samples))}
 
     def __copy__(self) -> "Rows":
         same = object.__new__(Rows)
@@ -297,6 +291,12 @@ class Rows:
         """The same design and rules, on other data with the same columns."""
         rules = self.weights, self.missing, self.response, self.unseen, self.required
         return Rows(self.design, source, *rules)
+
+    def with_source(self, source: Source) -> "Rows":
+        """The same rows, from a source that holds them alone. See `pickling`."""
+        moved = copy(self)
+        moved.source, moved.filters, moved.frame, moved._part = source, (), None, None
+        return moved
 
     def under(self, design: Design) -> "Rows":
         """The same rows, any effects put back, under a design that reads no further columns."""

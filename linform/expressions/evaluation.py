@@ -1,6 +1,6 @@
 """Evaluates nodes on the rows of one table, under the states that the fitted rows fixed."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -70,6 +70,7 @@ class States:
     call, and a loaded fit has none. ``row_bound`` may be given as a function that finds it, so that
     a fit which never meets new rows does not pay for the search. ``types`` holds the type of each
     column of the data that had a value and, by its text, of each expression that is cast to text.
+    ``calls`` are those that evaluation reaches.
     """
 
     def __init__(
@@ -78,14 +79,22 @@ class States:
         row_bound: Texts | Callable[[], Texts] = (),
         samples: dict[str, Sample] | None = None,
         types: Mapping[str, ColumnType] | None = None,
+        calls: Sequence[Call] = (),
     ) -> None:
+        self.calls = calls
         self.types = types or {}
         self.values = values
         self.samples = samples or {}
         self._row_bound = row_bound
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return States, (self.values, self.row_bound, self.samples, self.types)
+        """Without rows: neither the samples, nor the groups and windows that lags are made of."""
+        bound = self.row_bound
+        others = (n for n in self.calls if n.text not in bound and varies(n, self.values))
+        read = {child.text for node in others for child in node.children}
+        unread = {node.text for node in self.calls if isinstance(node, PythonCall)} - read
+        values = {text: None if text in unread else value for text, value in self.values.items()}
+        return States, (values, bound, None, self.types)
 
     @property
     def row_bound(self) -> Texts:
@@ -110,6 +119,11 @@ class States:
         for node in self.live(nodes):
             if node.text in self.row_bound:
                 raise depends_on_other_rows(node)
+
+
+def stored_name(node: PythonCall) -> str:
+    """The column in which a pickle holds the values of a call that depends on other rows."""
+    return f"<values of> {node.text}"
 
 
 def depends_on_other_rows(node: Node) -> FormulaError:
@@ -193,6 +207,10 @@ class Scope:
 
     def call_result(self, node: PythonCall) -> CallResult:
         # Kept with the table, so that the call is made once however many passes there are.
+        if node not in self.table.memo and stored_name(node) in self.table.columns:
+            stored = self.table.values(stored_name(node))
+            given = python_calls.as_argument(stored, self.table.index, node.text)
+            self.table.memo[node] = CallResult(given, stored, False)
         if node not in self.table.memo:
             signals = []
             args = [self.argument(child) for child in node.args]

@@ -33,7 +33,7 @@ _SPACED_ROWS = 16
 
 def take_sample(node: PythonCall, table: Table, states: States) -> Sample:
     """A few rows of the table, with the values that the call gives them among all its rows."""
-    return _thinned(_all_rows(node, table, states))
+    return thinned(_all_rows(node, table, states))
 
 
 def works_row_by_row(node: PythonCall, sample: Sample, states: States) -> bool:
@@ -71,7 +71,9 @@ def check_new_rows(nodes: Iterable[Node], source: Source, states: States) -> Non
     live = states.live(nodes)
     calls = {n.text: n for n in live if isinstance(n, PythonCall) and varies(n, states.values)}
     if calls:
-        source.reduce(partial(_check_new_table, [*calls.values()], states), operator.add)
+        # The samples do not travel to a worker with the states.
+        check = partial(_check_new_table, [*calls.values()], states, states.samples)
+        source.reduce(check, operator.add)
 
 
 def sample_stream(nodes: Sequence[PythonCall], source: Source, states: States) -> dict[str, Sample]:
@@ -83,12 +85,14 @@ def sample_stream(nodes: Sequence[PythonCall], source: Source, states: States) -
     return samples
 
 
-def _check_new_table(nodes: Sequence[PythonCall], states: States, table: Table) -> int:
+def _check_new_table(
+    nodes: Sequence[PythonCall], states: States, samples: dict[str, Sample], table: Table
+) -> int:
     for node in nodes if len(table) else ():
-        new, fitted = _all_rows(node, table, states), states.samples.get(node.text)
+        new, fitted = _all_rows(node, table, states), samples.get(node.text)
         # A loaded fit holds no rows, so there the new ones are only held against each other.
         agrees = fitted is None or _reproduces(node, [fitted, new], states)
-        if not (agrees and works_row_by_row(node, _thinned(new, n_spaced=0), states)):
+        if not (agrees and works_row_by_row(node, thinned(new, n_spaced=0), states)):
             raise depends_on_other_rows(node)
     return len(table)
 
@@ -115,7 +119,7 @@ def _merge_samples(left: dict[str, Sample], right: dict[str, Sample]) -> dict[st
 def _merged(top: Sample, bottom: Sample) -> Sample:
     if top.values.shape[1:] != bottom.values.shape[1:]:  # one of them had no value to go by
         return max(top, bottom, key=lambda sample: sample.values.ndim)
-    return _thinned(Sample(_joined_columns([top, bottom]), _joined(top.values, bottom.values)))
+    return thinned(Sample(_joined_columns([top, bottom]), _joined(top.values, bottom.values)))
 
 
 def _needs_all_rows(node: Node) -> FormulaError:
@@ -163,7 +167,7 @@ def _same(found: Values, expected: Values) -> bool:
     return bool(np.allclose(found, expected, rtol, rtol * typical))
 
 
-def _thinned(sample: Sample, n_spaced: int = _SPACED_ROWS) -> Sample:
+def thinned(sample: Sample, n_spaced: int = _SPACED_ROWS) -> Sample:
     """Evenly spaced rows, and each column's extremes and first gap, where dependence shows best."""
     n_rows = len(sample.values)
     positions = set(np.linspace(0, n_rows - 1, min(n_rows, n_spaced)).astype(np.intp))

@@ -58,7 +58,8 @@ def learn_states(nodes: Sequence[Node], columns: list[str], source: Source) -> S
     untested = [n for n in pending if isinstance(n, PythonCall) and n.text in samples]
     # A stream's calls were tested as it was sampled.
     row_bound = partial(_row_bound, untested, states) if source.in_memory else ()
-    return States(values, row_bound, samples, states.types)
+    reached = [node for node in live.values() if isinstance(node, Call)]
+    return States(values, row_bound, samples, states.types, reached)
 
 
 def _cast_to_text(calls: Sequence[Node], states: States) -> list[Node]:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from linform.arrays import Indices
+from linform.arrays import Indices, Mask
 from linform.data.table import Table
 from linform.design.grouping import Labels, group_rows
 from linform.design.model_frame import ROWS_LISTED
 from linform.design.part import Part
-from linform.design.rows import Rows
+from linform.design.rows import Filter, Rows
 from linform.linalg.batches import Split, code_type
 
 
@@ -59,6 +59,10 @@ class Groups:
         found: Indices = table.memo[key]
         return found
 
+    def filter(self, code: int) -> Filter:
+        """Picks one group's rows. It knows nothing of the others, so nor does that group's fit."""
+        return partial(_with_label, self.columns, self.labels.take(np.array([code])).trimmed())
+
     def _codes_of_usable(self, part: Part) -> Indices:
         codes: Indices = part.on_usable(self.codes(part.table))
         return codes
@@ -76,6 +80,16 @@ def find_groups(rows: Rows, columns: Sequence[str]) -> Groups:
         found.unkeyed,
         found.unkeyed_rows,
     )
+
+
+def in_groups(groups: Groups, wanted: Mask, part: Part) -> Indices:
+    """The rows of the ``wanted`` groups. Its last entry stands for the rows without a key."""
+    return np.flatnonzero(wanted[groups.codes(part.table)])
+
+
+def _with_label(columns: tuple[str, ...], label: Labels, part: Part) -> Indices:
+    codes, labels = _group_table(part.table, columns)
+    return np.flatnonzero((codes == labels.find(label)[0]) & (codes >= 0))
 
 
 def _groups_in_part(columns: tuple[str, ...], part: Part) -> Groups:

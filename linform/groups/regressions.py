@@ -18,7 +18,8 @@ lies.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ from linform.errors import (
     listing,
 )
 from linform.groups.batch import BatchFits, fit_batch
-from linform.groups.keys import Groups, find_groups
+from linform.groups.keys import Groups, find_groups, in_groups
 from linform.groups.levels import sparse_factors, without_constant_factors
 from linform.groups.separate import GroupSummary, SeparateFits
 from linform.inference.covariance.choice import CovarianceChoice
@@ -64,6 +65,14 @@ class GroupRegressions:
     separate: dict[int, GroupSummary]
     failures: dict[int, str]
     fitter: SeparateFits
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the rows that lack a key, or whose group has no fit."""
+        has_fit = np.append(self.batch.solved, False)
+        has_fit[list(self.separate)] = True
+        groups = replace(self.groups, labels=self.groups.labels.trimmed())
+        rows = self.rows.subset(partial(in_groups, groups, has_fit))
+        return vars(self) | {"rows": rows, "groups": groups, "fitter": self.fitter.on(rows, groups)}
 
     @property
     def notes(self) -> list[LinformWarning]:
@@ -116,6 +125,7 @@ def regress_by(rows: Rows, by: Any, solver: Solver, errors: CovarianceChoice) ->
     for key in keys:
         rows, column = rows.with_column("by", key)
         columns.append(column)
+    rows.keys += tuple(columns)
     rows, errors = errors.aligned(rows)
     groups, titles = find_groups(rows, columns), [_title(key) for key in keys]
     _refuse_unkeyed(groups, titles, rows.missing)

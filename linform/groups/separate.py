@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from linform.design.gathering import GATHERED_ROWS, gathered
 from linform.design.part import Part
 from linform.design.rows import Rows
 from linform.errors import LinformError, LinformWarning, MissingDataWarning
-from linform.groups.keys import Groups
+from linform.groups.keys import Groups, in_groups
 from linform.groups.levels import OwnLevels, lost_references, with_own_levels
 from linform.inference.covariance.choice import CovarianceChoice
 from linform.inference.covariance.covariance import Covariance, coefficient_df, coefficient_values
@@ -80,8 +80,9 @@ class SeparateFits:
         self._gathered: _SortedRows | None = None
         self._kept: dict[int, tuple[Estimate, Covariance]] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_gathered": None}
+    def on(self, rows: Rows, groups: Groups) -> "SeparateFits":
+        """The same fits, from other rows. None is gathered or kept yet."""
+        return SeparateFits(rows, groups, self._own_levels, self._solver, self._errors)
 
     def summarise(self, codes: Indices) -> tuple[dict[int, GroupSummary], dict[int, str]]:
         """Fit these groups. Each gets a summary, or else the reason why it has no fit."""
@@ -129,7 +130,7 @@ class SeparateFits:
         )
 
     def _in_source(self, code: int) -> Rows:
-        return self._rows.subset(partial(_in_group, self._groups, code))
+        return self._rows.subset(self._groups.filter(code))
 
     def _on_source(self, code: int, estimate: Estimate) -> Estimate:
         """Point a gathered group's fit back at the stream, so that it holds no other groups."""
@@ -157,16 +158,8 @@ class SeparateFits:
             return _SortedRows.of(rows, groups, holds)
         upcoming = upcoming[groups.sizes[upcoming] <= GATHERED_ROWS]
         holds[upcoming[groups.sizes[upcoming].cumsum() <= GATHERED_ROWS]] = True
-        return _SortedRows.of(gathered(rows, partial(_in_groups, groups, holds)), groups, holds)
+        return _SortedRows.of(gathered(rows, partial(in_groups, groups, holds)), groups, holds)
 
 
 def _at(positions: Indices, part: Part) -> Indices:
     return positions
-
-
-def _in_group(groups: Groups, code: int, part: Part) -> Indices:
-    return np.flatnonzero(groups.codes(part.table) == code)
-
-
-def _in_groups(groups: Groups, wanted: Mask, part: Part) -> Indices:
-    return np.flatnonzero(wanted[groups.codes(part.table)])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from linform.data.changes import compared_once
+from linform.data.pickled import alone
 from linform.design.rows import Rows
 from linform.errors import DataError, LinformError, LinformWarning, listing
 from linform.inference.covariance.covariance import Covariance
@@ -89,16 +90,31 @@ class CovarianceChoice:
 CLASSICAL = CovarianceChoice()
 
 
-def with_named_columns(estimate: Estimate, covariance: Covariance) -> Estimate:
-    """For a pickle, which holds only the rows' own columns: they gain the clusters or the time."""
-    rows, settings = estimate.origin, covariance.settings
-    if rows is None or not settings:
-        return estimate
-    for name in (*settings.get("groups", ()), settings.get("time")):
-        # If the data has been edited since, the pickle refuses only what needs it.
-        with suppress(DataError):
-            rows = rows.with_column("groups", name)[0] if isinstance(name, str) else rows
-    return replace(estimate, origin=rows)
+def for_pickle(estimate: Estimate, covariance: Covariance) -> tuple[Estimate, Covariance]:
+    """The clusters or the time become columns of the rows, so that only their used part is kept."""
+    rows, settings = estimate.origin, dict(covariance.settings)
+    if rows is None:
+        return estimate, covariance
+    if not rows.source.refers_to_files:
+        with suppress(DataError):  # a summary needs this, and the pickle may get no rows
+            estimate = replace(estimate, log_weights=estimate.log_weight_sum)
+    if "groups" in settings:
+        names = []
+        for values in settings["groups"]:
+            rows, name = _as_column(rows, "groups", values)
+            names.append(name)
+        settings["groups"] = names
+    if settings.get("time") is not None:
+        rows, settings["time"] = _as_column(rows, "time", settings["time"])
+    return replace(estimate, origin=rows), replace(covariance, settings=settings, first_stages=None)
+
+
+def _as_column(rows: Rows, role: str, values: Any) -> tuple[Rows, Any]:
+    try:
+        return rows.with_column(str(getattr(values, "name", None) or role), values)
+    except DataError:
+        # They are the used rows' own labels, or else the data has been edited since.
+        return rows, alone(values)
 
 
 def checked_use_t(use_t: Any) -> bool:

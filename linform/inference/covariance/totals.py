@@ -51,7 +51,7 @@ class Grouping(NamedTuple):
         name = values if isinstance(values, str) else getattr(values, "name", None)
         rows, labels = _with_labels(rows, role, values)
         absorbed = next((each for each in rows.design.absorbed if each.is_column(labels)), None)
-        return rows, cls(role if name is None else str(name), noun, labels, absorbed)
+        return rows, cls(role if name is None else str(name).strip("<>"), noun, labels, absorbed)
 
     def values(self, part: Part) -> Values:
         return part.column(self.labels) if isinstance(self.labels, str) else self.labels

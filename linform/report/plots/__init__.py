@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import NDArray
 
+from linform.inference.covariance.choice import for_pickle
 from linform.inference.covariance.covariance import Covariance
 from linform.inference.estimate import Estimate
 from linform.report.plots.added_variable import draw_partial
@@ -31,6 +32,9 @@ class Plots:
 
     def __init__(self, estimate: Estimate, covariance: Covariance) -> None:
         self._estimate, self._covariance = estimate, covariance
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plots, for_pickle(self._estimate, self._covariance)
 
     def __repr__(self) -> str:
         return "<Plots: fit(), partial(), diagnostics(), coefficients(), cost(), contour(), path()>"
