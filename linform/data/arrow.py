@@ -1,13 +1,18 @@
-"""The sources for Arrow tables and polars frames. Only the used columns are converted."""
+"""The sources for Arrow tables and polars frames. Only the used columns are converted.
+
+Either may share its memory with a pandas frame or an array, which the caller can edit. So a small
+one is copied whole, since any column may be named later, as clusters or groups.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from linform.data.arrow_columns import WriterNotes, from_polars, has_arrow_type, pa
 from linform.data.columns import Values
-from linform.data.memory import MemorySource
+from linform.data.memory import SMALL_CELLS, MemorySource
 from linform.data.source import PEEK_ROWS
 
 
@@ -25,6 +30,8 @@ class ArrowSource(MemorySource):
         return self._data.slice(0, PEEK_ROWS).to_pandas()
 
     def _freeze(self, names: Sequence[str]) -> None:
+        if _is_copied(self._data, self._lasting):
+            self._data = _own_table(self._data)
         notes, table = self._notes, self._data
         index = notes.stored_index(table) if notes.index_fields else notes.noted_range(len(table))
         self._index = pd.RangeIndex(len(table)) if index is None else index
@@ -48,7 +55,10 @@ class PolarsSource(MemorySource):
         return _to_pandas(self._data.head(PEEK_ROWS))
 
     def _freeze(self, names: Sequence[str]) -> None:
-        self._data = self._data.clone()
+        frame = self._data
+        self._data = (
+            frame[np.arange(len(frame))] if _is_copied(frame, self._lasting) else frame.clone()
+        )
         self._index = pd.RangeIndex(self._data.height)
 
     def _read(self, names: Sequence[str]) -> dict[str, Values]:
@@ -56,6 +66,20 @@ class PolarsSource(MemorySource):
 
     def _whole(self) -> pd.DataFrame:
         return _to_pandas(self._data)
+
+
+def _is_copied(table: Any, lasting: bool) -> bool:
+    rows, columns = table.shape
+    return lasting and 0 < rows * columns <= SMALL_CELLS
+
+
+def _own_table(table: Any) -> Any:
+    """Arrow cannot ``take`` from every type, but it can join the pieces of any."""
+    columns = [
+        pa.chunked_array([pa.concat_arrays([c]) for c in column.chunks], column.type)
+        for column in table.columns
+    ]
+    return pa.Table.from_arrays(columns, schema=table.schema)
 
 
 def _to_pandas(frame: Any) -> pd.DataFrame:

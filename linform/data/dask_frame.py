@@ -140,12 +140,13 @@ class DaskSource(Source):
         head = self._frame.partitions[0].map_partitions(pd.DataFrame.head, PEEK_ROWS)
         return self._compute(head)[0]
 
-    def _declared_numbers(self) -> dict[str, ColumnType]:
-        # They are integers also where a gap has made floats of them in the first partition.
+    def _declared_types(self) -> dict[str, ColumnType]:
+        # Integers are such also where a gap has made floats of them in the first partition.
         return {
             str(label): ColumnType.of(column)
             for label, column in dd.utils.make_meta(self._frame).items()
-            if str(label) in self._used and column.dtype.kind in "iuf"
+            if str(label) in self._used
+            and (column.dtype.kind in "iuf" or isinstance(column.dtype, pd.StringDtype))
         }
 
     def _compute(self, *lazy: Any) -> Any:

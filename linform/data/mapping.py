@@ -12,7 +12,7 @@ from pandas.api.extensions import ExtensionArray
 from linform.data.alignment import align
 from linform.data.changes import SharedArray
 from linform.data.columns import Values, is_plain
-from linform.data.memory import COPIED_CELLS, COPY_ON_WRITE, MemorySource
+from linform.data.memory import COPIED_CELLS, MemorySource
 from linform.errors import DataError, listing
 
 
@@ -58,8 +58,7 @@ class MappingSource(MemorySource):
             }
         for name, given in unused.items():
             if isinstance(given, pd.Series):
-                # A shallow copy stays with the shared array, or under copy-on-write.
-                unused[name] = given.copy(deep=not (COPY_ON_WRITE or name in self._shared_unused))
+                unused[name] = given.copy(deep=name not in self._shared_unused)
             elif name not in self._shared_unused:
                 unused[name] = _own_copy(given)
         self._data = self._data | unused
@@ -83,7 +82,7 @@ class MappingSource(MemorySource):
 
 def _array(given: Any) -> NDArray[Any]:
     """The NumPy array that the caller could edit, or else an empty one."""
-    if isinstance(given, pd.Series) and isinstance(given.dtype, np.dtype) and not COPY_ON_WRITE:
+    if isinstance(given, pd.Series) and isinstance(given.dtype, np.dtype):
         return np.asarray(given)
     return given if type(given) is np.ndarray and given.ndim else np.empty(0)
 

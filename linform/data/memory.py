@@ -31,7 +31,7 @@ COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 COPIED_CELLS = 2**20
 # Used columns that are this short, or this small in all, cost less to copy than to check.
 _SHORT_ROWS = 4096
-_SMALL_CELLS = 2**17
+SMALL_CELLS = 2**17
 # pandas hands out a group of columns in the time that it takes for this many single ones.
 _FEW_COLUMNS = 3
 
@@ -147,7 +147,7 @@ class MemorySource(SingleTableSource):
     def _copy_or_watch(self, fresh: dict[str, Values], n_used: int) -> list[str]:
         """Copy the columns that are cheap to copy or cannot be checked, and name the others."""
         n_rows = len(self._index)
-        small = n_rows <= _SHORT_ROWS or n_rows * n_used <= _SMALL_CELLS
+        small = n_rows <= _SHORT_ROWS or n_rows * n_used <= SMALL_CELLS
         watched, copies, originals = [], {}, {}
         for name, values in fresh.items():
             if self._chosen is None:  # a subset is a copy already
@@ -256,8 +256,8 @@ class MemorySource(SingleTableSource):
         """Every row and column, for the caller to keep."""
         whole = self._data.copy(deep=not COPY_ON_WRITE)
         whole.columns = self._header.copy()
-        if not COPY_ON_WRITE:
-            for name, values in self._held.items():
+        for name, values in self._held.items():
+            if name not in self._shared:  # the frame's own may have been edited since
                 whole.isetitem(self._names.index(name), values.copy())
         return whole
 

@@ -17,7 +17,7 @@ from linform.data.column_types import ColumnType
 from linform.data.columns import LOST_ORDER, Values
 from linform.data.parquet_files import ParquetDataset
 from linform.data.pickled import PickledSource
-from linform.data.source import PEEK_ROWS, PerRow, Source, added_name, first_found
+from linform.data.source import PEEK_ROWS, PerRow, Source, added_name, first_found, side_by_side
 from linform.data.table import Table
 from linform.errors import DataError
 from linform.progress import track
@@ -109,7 +109,15 @@ class ParquetSource(Source):
 
     def per_row(self, compute: PerRow, numbered: bool = True) -> Any:
         results = list(map(compute, self._pass()))
-        return pd.concat([result for result in results if len(result)] or results[:1])
+        filled = [result for result in results if len(result)] or results[:1]
+        # Joining copies the columns, which Arrow hands over read-only.
+        return pd.concat(filled) if len(filled) > 1 else filled[0].copy()
+
+    def augmented(self, compute: PerRow, numbered: bool = True) -> Any:
+        # One pass reads every column, in the partitions that the other passes have.
+        everything = copy(self)
+        everything._types = self._types_of(self.columns)
+        return everything.per_row(lambda table: side_by_side(self._own(table), compute(table)))
 
     @property
     def refers_to_files(self) -> bool:
@@ -122,16 +130,19 @@ class ParquetSource(Source):
         return self._files.head(PEEK_ROWS)
 
     def frame(self) -> pd.DataFrame:
-        everything = self.select(self.columns)
-        everything._added = {}
-        return everything.per_row(lambda table: pd.DataFrame(dict(table.columns), table.index))
+        return self.select(self.columns).per_row(self._own)
 
-    def _declared_numbers(self) -> dict[str, ColumnType]:
+    def _own(self, table: Table) -> pd.DataFrame:
+        """Without the columns that were given beside the data."""
+        columns = {name: table.columns[name] for name in self.columns}
+        return pd.DataFrame(columns, table.index, copy=False)
+
+    def _declared_types(self) -> dict[str, ColumnType]:
+        no_rows, notes = pd.RangeIndex(0), self._files.notes
         return {
-            name: ColumnType.of(np.empty(0, kind.to_pandas_dtype()))
+            name: ColumnType.of(from_arrow(pa.chunked_array([], kind), no_rows, name))
             for name, kind in self._types.items()
-            if (pa.types.is_integer(kind) or pa.types.is_floating(kind))
-            and not self._files.notes.is_categorical(name)
+            if _is_number_or_text(kind) and not notes.is_categorical(name)
         }
 
     @property
@@ -180,6 +191,11 @@ class ParquetSource(Source):
             values = pd.Series(values, index, name=name).astype("category")
             values.attrs[LOST_ORDER] = self._files.notes.is_ordered(name)
         return values
+
+
+def _is_number_or_text(kind: Any) -> bool:
+    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+    return bool(is_text or pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def _read_ahead(tables: Iterator[Table]) -> Iterator[Table]:

@@ -68,15 +68,15 @@ class Source(ABC):
 
     def column_types(self, names: Sequence[str]) -> dict[str, ColumnType]:
         """Each column's type in the first partition where it has a value, if there is one."""
-        types = self._declared_numbers()
+        types = self._declared_types()
         while unknown := [name for name in names if name not in types]:
             if not (found := self.first(partial(_types_in, unknown))):
                 break
             types |= found
         return types
 
-    def _declared_numbers(self) -> dict[str, ColumnType]:
-        """The selected columns that a schema gives as numbers, for which nothing need be read."""
+    def _declared_types(self) -> dict[str, ColumnType]:
+        """The selected columns that a schema gives as numbers or text. Those need no reading."""
         return {}
 
     def use_at_once(self) -> None:  # noqa: B027 - a stream keeps nothing in any case
@@ -169,18 +169,18 @@ def _types_in(names: Sequence[str], table: Table) -> dict[str, ColumnType] | Non
 
 def side_by_side(data: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
     """Join by position. A result whose name is taken gets an underscore."""
-    added = {}
-    taken = set(data.columns.get_level_values(0))
-    for name, values in results.items():
+    taken, names = set(data.columns.get_level_values(0)), []
+    for name in results.columns:
         while name in taken:
             name += "_"
-        added[name] = values.array
-    if data.columns.nlevels == 1:
-        return data.assign(**added)
-    # Assigning under a header of several rows makes pandas warn that it is not sorted.
-    padding = ("",) * (data.columns.nlevels - 1)
-    beside = pd.DataFrame({(name, *padding): values for name, values in added.items()}, data.index)
-    return pd.concat([data, beside.rename_axis(columns=data.columns.names)], axis=1)
+        names.append(name)
+    header: Any = pd.Index(names, name=data.columns.name)
+    if data.columns.nlevels > 1:
+        padding = [[""] * len(names)] * (data.columns.nlevels - 1)
+        header = pd.MultiIndex.from_arrays([names, *padding], names=data.columns.names)
+    joined = pd.concat([data, results.set_axis(header, axis=1).set_axis(data.index)], axis=1)
+    joined.attrs = data.attrs
+    return joined
 
 
 def added_name(role: str, taken: Container[str]) -> str:

@@ -76,10 +76,30 @@ def test_later_results_are_the_fitted_ones_or_are_refused(sharing, rows):
             each.get_robustcov_results("HC1")
 
 
-@pytest.mark.parametrize("rows", [SMALL, LARGE])
+@pytest.mark.parametrize("container", [pa.table, pl.DataFrame, dict])
+@pytest.mark.parametrize("series", [False, True])
+def test_small_data_keeps_the_columns_that_are_named_later(container, series):
+    data = made(SMALL)
+    expected = smf.ols("y ~ x", data).fit(cov_type="cluster", cov_kwds={"groups": data["g"]})
+    arrays = {name: values.to_numpy(copy=True) for name, values in data.items()}
+    columns = {name: pd.Series(a, copy=False) if series else a for name, a in arrays.items()}
+    model = lf.ols("y ~ x", container(columns))
+    for values in arrays.values():
+        np.random.default_rng(1).shuffle(values)
+    assert_allclose(model.fit(cluster="g").bse, expected.bse)
+    pd.testing.assert_frame_equal(model.fit().augment()[data.columns], data)
+
+
+def test_augment_shows_the_values_that_were_fitted():
+    data, edit = nullable(made(SMALL))
+    fit = lf.ols("y ~ x", data).fit()
+    edit()
+    assert_allclose(fit.augment()["y"].astype(float), made(SMALL)["y"])
+
+
 @pytest.mark.parametrize("subset", [None, slice(10, None)])
-def test_moved_rows_are_not_matched_with_the_fitted_ones(rows, subset):
-    columns = {name: values.to_numpy(copy=True) for name, values in made(rows).items()}
+def test_moved_rows_are_not_matched_with_the_fitted_ones(subset):
+    columns = {name: values.to_numpy(copy=True) for name, values in made(LARGE).items()}
     fit = lf.ols("y ~ x", pa.table(columns), subset=subset).fit()
     for values in columns.values():
         np.random.default_rng(1).shuffle(values)

@@ -9,6 +9,19 @@ import linform as lf
 FORMULA = "price ~ size + bedrooms"
 
 
+@pytest.mark.parametrize("rows", [10, 9000])
+def test_the_result_from_parquet_can_be_edited(rows, tmp_path, monkeypatch):
+    monkeypatch.setattr("linform.data.parquet.PARTITION_CELLS", 1)
+    x = np.arange(rows, dtype=float)
+    data = pd.DataFrame({"x": x, "y": np.sin(x), "note": "a"})
+    data.to_parquet(tmp_path / "data.parquet")
+    fit = lf.wls("y ~ x", tmp_path / "data.parquet", weights=1 + x).fit()
+    table = fit.augment()
+    assert list(table) == ["x", "y", "note", "fitted", "resid", "leverage", "cooks_d"]
+    table.loc[0, "x"] = -1
+    pd.testing.assert_frame_equal(fit.augment()[["x", "y"]], data[["x", "y"]])
+
+
 def test_the_fitted_data_gains_four_columns(houses):
     houses.loc[5, "size"] = np.nan
     data = houses.assign(street="Elm").set_axis(np.arange(47) // 2)
