@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from linform.arrays import Floats
 from linform.data.columns import Values, as_moments, as_numbers, kind_of, normalize
 from linform.errors import DataError
 
@@ -151,10 +152,28 @@ def _decoded(values: Any) -> Values:
     return normalize(pd.Series(cells, values.index, name=values.name))
 
 
+def _as_decimals(values: Any) -> Floats:
+    """float32 as the shortest decimals that it stands for: 0.1, and not 0.10000000149."""
+    wide = values.astype(np.float64)
+    pending = np.flatnonzero(np.isfinite(wide) & (wide != 0))
+    for digits in range(6, 10):
+        places = digits - 1 - np.floor(np.log10(np.abs(wide[pending])))
+        # Only a whole power of ten is exact, so one of these two is 1.
+        up, down = 10 ** places.clip(min=0), 10 ** (-places).clip(min=0)
+        rounded = np.rint(wide[pending] * up / down) * down / up
+        with np.errstate(over="ignore"):
+            is_same = rounded.astype(np.float32) == values[pending]
+        wide[pending[is_same]] = rounded[is_same]
+        pending = pending[~is_same]
+    return np.asarray(wide)
+
+
 def _stored_as(dtype: Any, values: Any) -> Any:
     """In this dtype, or in its nullable form, unless that would change an integer or a time."""
     if values.ndim > 1 or ColumnType.of(values).dtype == dtype:
         return values
+    if values.dtype == np.float32 and dtype == _FLOATS:
+        return _as_decimals(values)
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             return np.asarray(as_numbers(values), dtype)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from typing import Any, TypeAlias
 
@@ -16,7 +16,14 @@ from linform.data.table import Table
 from linform.data.times import as_held
 from linform.errors import DataError, FormulaError
 from linform.expressions import python_calls
-from linform.expressions.functions import LEAVES_GAPS, LOOK_UPS, NEEDS_EXACT_VALUES, PURE, RANKINGS
+from linform.expressions.functions import (
+    BINNINGS,
+    LEAVES_GAPS,
+    LOOK_UPS,
+    NEEDS_EXACT_VALUES,
+    PURE,
+    RANKINGS,
+)
 from linform.expressions.nodes import (
     Call,
     Column,
@@ -263,6 +270,10 @@ class Scope:
             args[0] = self._stored_as_fitted(node.args[0], computed(args[0]))
         if node.name in LOOK_UPS and (held := self._type_of(node.args[0], args[0])):
             args[1:] = [as_cells_of(held, constants) for constants in args[1:]]
+        if node.name in BINNINGS and is_column(args[0]) and args[0].dtype == np.float32:
+            as_bins = partial(as_cells_of, ColumnType.of(args[0]))
+            args[1:2] = map(as_bins, args[1:2])
+            options = {key: as_bins(v) if key == "bins" else v for key, v in options.items()}
         result = PURE[node.name](*args, **options)
         return keep_integers(node.name, args, result) if exact else result
 
@@ -300,7 +311,8 @@ class Scope:
     def _operand(self, parent: Pure, node: Node, exact: bool) -> Any:
         if varies(node, self.states.values):
             # Whether x > 0.1 holds may depend on the precision in which x is stored.
-            return self.value(node, exact or (parent.name in RANKINGS and isinstance(node, Column)))
+            is_ranked = isinstance(node, Column) and parent.name in RANKINGS | BINNINGS
+            return self.value(node, exact or is_ranked)
         value = self.setting(node)
         if isinstance(value, pd.Series):
             value = value.to_dict() if parent.name in ("map", "replace") else value.tolist()

@@ -174,6 +174,8 @@ PURE: dict[str, Callable[..., Any]] = {
 SEQUENCES = frozenset({"list", "tuple"})
 #: The functions that look each value up among constants.
 LOOK_UPS = frozenset({"isin", "notin", "map"})
+#: The functions that sort each value into ``bins``.
+BINNINGS = frozenset({"cut", "digitize"})
 #: The functions that put values in order.
 RANKINGS = frozenset({"less", "less_equal", "greater", "greater_equal", "between"})
 #: The functions that tell 3 from 3.0, or 2**53 + 1 from 2**53, and so need exact arguments.

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import linform as lf
+from linform.data.column_types import ColumnType
 
 ROWS = 96
 _rng, _row = np.random.default_rng(0), np.arange(ROWS)
@@ -303,12 +304,24 @@ def test_any_way_of_passing_a_column_gives_the_same_fit(formula, data):
         ("v.between(0.7, 1.1)", "month.between(7, 11)"),
         ("v.isin([0.1, 0.9])", "month.isin([1, 9])"),
         ("C(v)", "C(month)"),
+        ("pd.cut(v, [0, 0.1, 0.3, 1.2])", "pd.cut(month, [0, 1, 3, 12])"),
+        ("np.digitize(v, bins=[0.7, 0.9])", "np.digitize(month, [7, 9])"),
     ],
 )
-def test_a_column_fitted_in_float32_is_compared_in_float32(term, in_tenths, tmp_path):
+def test_decimals_mean_the_same_in_float32_and_float64(term, in_tenths, tmp_path):
     typed = DATA["month"] / 10
     stored = typed.astype(np.float32)
     expected = smf.ols(f"y ~ {in_tenths}", DATA).fit().fittedvalues
     for fit in with_copies(lf.ols(f"y ~ {term}", DATA.assign(v=stored)).fit(), tmp_path):
         for new in (stored, stored.astype(np.float64), typed):
             assert_allclose(fit.predict({"v": new}), expected)
+    for fit in with_copies(lf.ols(f"y ~ {term}", DATA.assign(v=typed)).fit(), tmp_path):
+        assert_allclose(fit.predict({"v": stored}), expected)
+
+
+def test_float32_becomes_the_decimal_that_it_prints_as():
+    rng = np.random.default_rng(0)
+    spread = rng.normal(size=500) * 10.0 ** rng.integers(-9, 12, 500)
+    stored = np.r_[spread, spread.round(2), 0, np.inf, np.nan].astype(np.float32)
+    converted = ColumnType.of(spread).converted(stored, "v", exact=True)
+    np.testing.assert_array_equal(converted, [float(str(value)) for value in stored])
