@@ -115,7 +115,8 @@ def squared_totals(
         clusters_of = partial(_part_clusters, columns=columns, scores=scores, only_part=True)
         return rows.reduce(lambda part: [each.squared() for each in clusters_of(part)])
     joined = _merged_totals(rows, columns, scores)
-    return [(_sum_of_squares([each.totals], scores.projection.basis), len(each)) for each in joined]
+    basis = scores.projection.basis[_used_features(scores)]
+    return [(_sum_of_squares([each.totals], basis), len(each)) for each in joined]
 
 
 def ordered_totals(rows: Rows, grouping: Grouping, scores: Scores) -> Iterator[Floats]:
@@ -132,7 +133,8 @@ def ordered_totals(rows: Rows, grouping: Grouping, scores: Scores) -> Iterator[F
     else:
         (whole,) = _merged_totals(rows, [grouping], scores)
         batches = iter([whole.totals[whole.labels.argsort()]])
-    step = max(_BATCH_CELLS // len(basis), 1)
+        basis = basis[_used_features(scores)]
+    step = max(_BATCH_CELLS // len(scores.projection.basis), 1)
     for batch in batches:
         for start in range(0, batch.shape[0], step):
             yield batch[start : start + step] @ basis
@@ -176,7 +178,7 @@ def _merged_totals(
 
 @dataclass(frozen=True, eq=False)
 class _ClusterTotals:
-    """The G clusters met so far, and their totals (G, features), dense or sparse."""
+    """The G clusters met so far, and their totals (G, used features), dense or sparse."""
 
     labels: Labels
     totals: Any
@@ -217,7 +219,8 @@ class _PartClusters:
         return _sum_of_squares(self.batches(), self._scores.projection.basis), len(self._weighted)
 
     def totals(self) -> Pieces[_ClusterTotals]:
-        totals = _stacked(list(self.batches()))
+        used = _used_features(self._scores)
+        totals = _stacked([batch[:, used] for batch in self.batches()])
         own = _ClusterTotals(self._labels.take(self._weighted), totals[self._weighted])
         return Pieces([own], _ClusterTotals.joined)
 
@@ -277,6 +280,11 @@ def _part_groupings(
         pairs = [first * len(labels) + second] if only_part else [c.values(part) for c in columns]
         groupings.append(group_rows(pairs))
     return groupings
+
+
+def _used_features(scores: Scores) -> Indices:
+    """Those that Q depends on. The response is not among them, and need not travel."""
+    return np.flatnonzero(scores.projection.basis.any(axis=1))
 
 
 def _sum_of_squares(batches: Iterable[Any], basis: Floats) -> Floats:
