@@ -22,8 +22,8 @@ def gathered(rows: Rows, choose: Filter) -> Rows:
 
 
 def _chosen(choose: Filter, part: Part) -> list[pd.DataFrame]:
-    table, positions = part.table, choose(part)
-    if not len(positions):
+    table, positions = part.table, part.frame.subset(choose(part)).rows
+    if positions is None or not len(positions):
         return []
     columns = {
         name: pd.Series(values).array.take(positions) for name, values in table.columns.items()

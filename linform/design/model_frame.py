@@ -59,7 +59,12 @@ class ModelFrame:
         self.complete = None if self.missing is None else np.flatnonzero(~self.missing)
 
     def subset(self, rows: Indices) -> "ModelFrame":
-        """These rows of the table alone. Values and masks still cover the table, and are shared."""
+        """Those of its rows that are among these of the table.
+
+        Values and masks still cover the table, and are shared.
+        """
+        if self.rows is not None:
+            rows = rows[np.isin(rows, self.rows)]
         frame = copy(self)
         frame.rows = frame.complete = rows
         frame.groupings = {}

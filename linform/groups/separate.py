@@ -50,7 +50,7 @@ class _SortedRows:
 
     @classmethod
     def of(cls, rows: Rows, groups: Groups, holds: Mask) -> "_SortedRows":
-        (table,) = rows.tables()
+        (table,) = rows.source.tables()
         codes = groups.codes(table)
         held = np.flatnonzero(holds[codes])
         codes = codes[held]

@@ -85,3 +85,15 @@ def test_a_file_that_changes_is_refused_and_is_no_groups_failure(data, tmp_path,
     monkeypatch.setattr(separate.SeparateFits, "_gather", rewrite_and_gather)
     with pytest.raises(lf.DataError, match=r"part-0.parquet' changed"):
         grouped(as_parquet([data], tmp_path), cov_type="HC1")
+
+
+@pytest.mark.parametrize("kind", ["pandas", "parquet", "dask"])
+@pytest.mark.parametrize("method", ["qr", "lsmr"])
+def test_a_group_can_be_grouped_again(kind, method, tmp_path):
+    data = panel(3, 24).assign(half=lambda rows: np.arange(len(rows)) % 2)
+    pieces = cut(data, [30])
+    sources = {"pandas": data, "parquet": as_parquet(pieces, tmp_path), "dask": as_dask(pieces)}
+    fit = lf.ols("y ~ x", sources[kind]).fit_by("g")[1].model.fit_by("half", method)[1]
+    own = data[(data["g"] == 1) & (data["half"] == 1)]
+    assert fit.nobs == len(own)
+    assert_allclose(fit.params, np.polyfit(own["x"], own["y"], 1)[::-1], rtol=1e-6)
