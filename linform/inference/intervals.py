@@ -20,7 +20,7 @@ from linform.errors import (
     warn,
 )
 from linform.expressions.evaluation import States
-from linform.inference.covariance.choice import CovarianceChoice, for_pickle
+from linform.inference.covariance.choice import CovarianceChoice
 from linform.inference.covariance.covariance import Covariance, critical_value
 from linform.inference.covariance.level_meat import LevelMeat, LevelScores
 from linform.inference.covariance.sandwich import scaled_projection
@@ -272,7 +272,7 @@ class Prediction:
         self._rows, self._intervals = rows_and_intervals(
             estimate, covariance, new, weights, unseen, scale
         )
-        self._fit = estimate, covariance
+        self._critical_values = partial(critical_values, estimate, covariance)
         self._pad = new is not None
         if self._rows.source.in_memory:
             # Refuse bad rows and weights now, at the call that passed them.
@@ -318,9 +318,6 @@ class Prediction:
         self._require_weights()
         return self._moment("obs_se")
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_fit": for_pickle(*self._fit)}
-
     def __repr__(self) -> str:
         return f"<Prediction from {self._rows.design.formula}: see summary_frame()>"
 
@@ -329,7 +326,7 @@ class Prediction:
             raise DataError(self._intervals.lacking)
 
     def _table(self, alpha: float) -> Any:
-        compute = partial(self._intervals.columns, critical_in=critical_values(*self._fit, alpha))
+        compute = partial(self._intervals.columns, critical_in=self._critical_values(alpha))
         return self._rows.per_row(compute, pad=self._pad)
 
     def _moment(self, name: str) -> Floats:

@@ -161,6 +161,7 @@ def test_clusters_that_were_given_by_value(labels):
     stage = fit.first_stage["x"]
     for thing in (fit, fit.plot, fit.get_prediction()):
         assert_holds(thing, USED)
+    assert_holds(fit.t_test("x = 0"), [])
     assert again(fit).first_stage["x"].summary().as_text() == stage.summary().as_text()
 
 

@@ -106,7 +106,8 @@ def for_pickle(estimate: Estimate, covariance: Covariance) -> tuple[Estimate, Co
         settings["groups"] = names
     if settings.get("time") is not None:
         rows, settings["time"] = _as_column(rows, "time", settings["time"])
-    return replace(estimate, origin=rows), replace(covariance, settings=settings, first_stages=None)
+    covariance = replace(covariance, settings=settings, pickles_settings=True, first_stages=None)
+    return replace(estimate, origin=rows), covariance
 
 
 def _as_column(rows: Rows, role: str, values: Any) -> tuple[Rows, Any]:

@@ -61,6 +61,9 @@ class Covariance:
         The ``cov_kwds`` that give the same covariance again. A loaded fit has none.
     satterthwaite
         Under CR2, each test's own degrees of freedom.
+    pickles_settings
+        They may hold a label for every row of the data, so a pickle has them only after
+        `for_pickle`.
     first_stage_f, specification_tests, first_stages
         After two stages, what depends on the covariance: the instruments' strength and, once they
         are asked for, the tests of endogeneity and over-identification and the first stages' fits.
@@ -82,7 +85,13 @@ class Covariance:
     first_stage_f: InstrumentTest | None = None
     specification_tests: tuple[InstrumentTest, InstrumentTest] | None = None
     first_stages: Mapping[str, tuple[Estimate, "Covariance"]] | None = None
+    pickles_settings: bool = False
     errors: Floats | None = field(default=None, init=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.pickles_settings or not self.settings:
+            return vars(self)
+        return vars(self) | {"settings": {}, "first_stages": None}
 
     def df_along(self, directions: Floats | None) -> Floats | float:
         """The degrees of freedom of t for each of these directions (m, p), or one number for all.
