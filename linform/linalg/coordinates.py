@@ -58,6 +58,7 @@ class Coordinates(ABC):
     def __init__(self, rows: Partitions, factored: LeastSquares | None) -> None:
         self.rows, self.factored, self.layout = rows, factored, rows.layout
 
+    @property
     @abstractmethod
     def basis(self) -> Any:
         """(p, p), dense or sparse."""
@@ -85,7 +86,7 @@ class Coordinates(ABC):
 
     def r(self) -> Floats:
         """(p, p): QᵀA. It may be the factorisation's own array."""
-        return np.asarray(self.least_squares.centred_r @ self.basis())
+        return np.asarray(self.least_squares.centred_r @ self.basis)
 
     def effects(self) -> Floats:
         """(p,): Qᵀb, in a new array.
@@ -105,39 +106,49 @@ class Coordinates(ABC):
     def cross_products(self, feature_gram: Floats) -> Floats:
         """[A b]ᵀ[A b] (p + 1, p + 1), from the features' cross-products over some rows."""
         gram = self.layout.coding.pull_back(feature_gram)
-        p, basis = self.layout.n_columns, self.basis()
+        p, basis = self.layout.n_columns, self.basis
         residual = self.layout.with_response(-self.origin().high)
-        with_residuals = gram @ residual
-        mixed = with_residuals[:p] @ basis
-        squares = basis.T @ gram[:p, :p] @ basis
-        return np.block([[squares, mixed[:, None]], [mixed, residual @ with_residuals]])
+        with_residuals, crossed = gram @ residual, np.empty((p + 1, p + 1))
+        crossed[:p, :p] = basis.T @ gram[:p, :p] @ basis
+        crossed[p, :p] = crossed[:p, p] = with_residuals[:p] @ basis
+        crossed[p, p] = residual @ with_residuals
+        return crossed
 
     def matrix(self) -> tuple[Floats, Floats, Floats]:
         """A (rows, p), b and the weights, written out."""
         centred, weights = written_out(self.rows, self.layout.coding.matrix)
         centred *= np.sqrt(weights)
         residuals = self.layout.with_response(-self.origin().high) @ centred
-        return (self.basis().T @ centred[: self.layout.n_columns]).T, residuals, weights
+        return (self.basis.T @ centred[: self.layout.n_columns]).T, residuals, weights
 
     def operator(self, rows: Partitions | Block) -> Any:
         """A for these rows, as a SciPy ``LinearOperator``."""
         from scipy.sparse.linalg import LinearOperator
 
-        layout, basis = self.layout, self.basis()
+        coding = self._columns_coding
 
         def times(theta: Floats) -> Floats:
-            return products.times(rows, layout.coding @ layout.padded(basis @ np.ravel(theta)))
+            return products.times(rows, coding @ np.ravel(theta))
 
         def transposed_times(values: Floats) -> Any:
-            sums = layout.coding.transposed_times(products.transposed_times(rows, np.ravel(values)))
-            return sums[: layout.n_columns] @ basis
+            return products.transposed_times(rows, np.ravel(values)) @ coding
 
-        return LinearOperator((len(rows), layout.n_columns), times, transposed_times, dtype=float)
+        shape = len(rows), self.layout.n_columns
+        return LinearOperator(shape, times, transposed_times, dtype=np.dtype(float))
 
     def residuals(self, rows: Partitions | Block) -> Floats:
         """b for these rows."""
-        combination = self.layout.with_response(-self.origin().high)
-        return products.times(rows, self.layout.coding @ combination)
+        return products.times(rows, self._residual_coef)
+
+    @cached_property
+    def _columns_coding(self) -> Any:
+        """(features, p): gives A from the features."""
+        return self.layout.coding.matrix[:, : self.layout.n_columns] @ self.basis
+
+    @cached_property
+    def _residual_coef(self) -> Floats:
+        """(features,): gives b from the features."""
+        return self.layout.coding @ self.layout.with_response(-self.origin().high)
 
     def distance(self) -> float:
         """How far the origin's fitted values lie from least squares: ‖Qᵀb‖."""
@@ -177,6 +188,7 @@ class UserCoordinates(Coordinates):
         self._scaling = scaling
         self._start = start or DoubleDouble.of(np.zeros(self.layout.n_columns))
 
+    @cached_property
     def basis(self) -> Any:
         centring = self.layout.centring
         return centring if self._scaling is None else centring @ self._scaling
@@ -226,6 +238,7 @@ class CentredCoordinates(Coordinates):
         scales = 1 / np.where(norms > 0, norms, np.inf)
         return cls(rows, factored, scales, DoubleDouble.of(np.zeros(layout.n_columns)))
 
+    @cached_property
     def basis(self) -> Any:
         from scipy.sparse import diags_array
 
@@ -266,6 +279,7 @@ class BalancedCoordinates(Coordinates):
         super().__init__(rows, factored)
         self._start = start
 
+    @cached_property
     def basis(self) -> Floats:
         least_squares, p = self.least_squares, self.layout.n_columns
         picks = self.layout.padded(np.eye(p) * least_squares.kept)

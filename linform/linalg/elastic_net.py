@@ -9,6 +9,7 @@ solve or two, however correlated the columns are.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg.blas import dtrsv
@@ -115,7 +116,9 @@ def elastic_net_path(form: Form, l1s: Floats, l2s: Floats) -> Floats:
     """(m, p): the minimum at each of m pairs of penalties, each found from the one before."""
     path = np.empty((len(l1s), len(form.products)))
     coef, correlations = np.zeros(len(form.products)), form.products
-    for number, (l1, l2) in enumerate(zip(l1s.tolist(), l2s.tolist(), strict=True)):
+    number = 0
+    while number < len(l1s):
+        l1, l2, signs = float(l1s[number]), float(l2s[number]), np.sign(coef)
         for _ in range(_MOST_ROUNDS):
             if not _improve(form, coef, correlations - l2 * coef, l1, l2):
                 break
@@ -126,6 +129,13 @@ def elastic_net_path(form: Form, l1s: Floats, l2s: Floats) -> Floats:
                 'small a penalty. Raise alpha, or use method="ridge".'
             )
         path[number] = coef
+        number += 1
+        if not l2 and signs.any() and (signs == np.sign(coef)).all():
+            ahead = _straight_ahead(form, coef, correlations, l1, l1s[number:])
+            path[number : number + len(ahead)] = ahead
+            number += len(ahead)
+            coef = path[number - 1].copy()
+            correlations = form.correlations(coef)
     return path
 
 
@@ -140,15 +150,10 @@ def elastic_net_df(form: Form, coef: Floats, l2: float) -> float:
 
 
 def _improve(form: Form, coef: Floats, downhill: Floats, l1: float, l2: float) -> bool:
-    """One round, which changes ``coef`` in place. False if that is already the minimum.
-
-    At the minimum, ``downhill`` = Xᵀ(y - Xb) - l2·b equals l1·sign(b) where b is not zero, and
-    lies within ±l1 elsewhere.
-    """
+    """One round, which changes ``coef`` in place. False if that is already the minimum."""
     signs = np.sign(coef)
-    gaps = downhill - np.where(signs, l1 * signs, np.maximum(np.minimum(downhill, l1), -l1))
-    tolerance = _TOLERANCE * (l1 + (form.largest_square + l2) * (signs @ coef))
-    (unmet,) = (np.abs(gaps) > tolerance).nonzero()
+    gaps = _gaps(signs, downhill, l1)
+    (unmet,) = (np.abs(gaps) > _tolerance(form, signs @ coef, l1, l2)).nonzero()
     if not len(unmet):
         return False
     entrants = unmet[signs[unmet] == 0]
@@ -172,6 +177,42 @@ def _improve(form: Form, coef: Floats, downhill: Floats, l1: float, l2: float) -
         active, signs, gaps = active[stays], signs[stays], (1 - length) * gaps[stays]
         system = system.among(stays.nonzero()[0])
     return True
+
+
+def _straight_ahead(
+    form: Form, coef: Floats, correlations: Floats, l1: float, l1s: Floats
+) -> Floats:
+    """The lasso's minima at the first few of the smaller ``l1s``, given that at ``l1``.
+
+    Until a column enters or leaves, they lie on the line to the active columns' least-squares fit
+    (Efron, Hastie, Johnstone and Tibshirani, Least angle regression, 2004).
+    """
+    (active,) = coef.nonzero()
+    system, end, at_end = form.among(active), coef.copy(), correlations
+    for _ in range(2):  # the second step makes up for the damping
+        end[active] += system.solve(_DAMPING * form.largest_square, at_end[active])
+        at_end = form.correlations(end)
+    shares, signs = 1 - l1s[:, None] / l1, np.sign(coef)
+    coefs = coef + shares * (end - coef)
+    gaps = _gaps(signs, correlations + shares * (at_end - correlations), l1s[:, None])
+    tolerances = _tolerance(form, coefs @ signs, l1s, 0.0)
+    holds = (np.abs(gaps).max(axis=1) <= tolerances) & (np.sign(coefs) == signs).all(axis=1)
+    minima: Floats = coefs[np.logical_and.accumulate(holds)]
+    return minima
+
+
+def _gaps(signs: Floats, downhill: Floats, l1: Any) -> Floats:
+    """By how much the optimality conditions fail.
+
+    At the minimum, ``downhill`` = Xᵀ(y - Xb) - l2·b equals l1·sign(b) where b is not zero, and
+    lies within ±l1 elsewhere.
+    """
+    return downhill - np.where(signs, l1 * signs, np.maximum(np.minimum(downhill, l1), -l1))
+
+
+def _tolerance(form: Form, coef_norm: Any, l1: Any, l2: float) -> Any:
+    """For the `_gaps` of coefficients with this ‖b‖₁."""
+    return _TOLERANCE * (l1 + (form.largest_square + l2) * coef_norm)
 
 
 def _solve(gram: Floats, ridge: float, right: Floats) -> Floats:

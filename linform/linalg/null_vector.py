@@ -37,7 +37,7 @@ def random_null_vector(rows: Partitions) -> NullVector | None:
     involved = np.abs(vector) > _NOISE
     if not involved.any():
         return None
-    scales = coordinates.basis().diagonal()
+    scales = coordinates.basis.diagonal()
     # A column of zeros has no norm to go by.
     vector *= np.where(scales > 0, scales, 1.0)
     typical_row_norm = (p / rows.total_weight) ** 0.5
