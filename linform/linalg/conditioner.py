@@ -96,11 +96,11 @@ class Conditioner:
         change = self.combinations[: len(r), : len(replaced)]
         inverse, others = upper_inverse(change.high[replaced]), self._stays[: len(r)]
         if not self.precise:
-            centred: Floats = (r[:, replaced] - r @ (change.high * others[:, None])) @ inverse
-            return centred
+            return np.asarray((r[:, replaced] - r @ (change.high * others[:, None])) @ inverse)
+        filled, whole = r.any(axis=1), np.zeros((len(r), len(replaced)))
         # Transposed, since `balanced_product` takes unrelated units in the rows on its right.
-        of_others = balanced_product(change[others].T, DoubleDouble.of(r.T[others]))
-        target = DoubleDouble.of(r.T[replaced]) - of_others
+        of_others = balanced_product(change[others].T, DoubleDouble.of(r[np.ix_(filled, others)].T))
+        target = DoubleDouble.of(r[np.ix_(filled, replaced)].T) - of_others
         centred = inverse.T @ target.high
         for _ in range(_MOST_ROUNDS):
             reached = balanced_product(change[replaced].T, DoubleDouble.of(centred))
@@ -108,7 +108,8 @@ class Conditioner:
             centred += step
             if (row_norms(step) <= _SETTLED * row_norms(centred)).all():
                 break
-        return centred.T
+        whole[filled] = centred.T
+        return whole
 
     def uncancelled(self, sizes: Floats) -> Floats:
         """The conditioned columns' sizes if nothing cancelled, from the centred columns'."""

@@ -15,9 +15,8 @@ from math import sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import qr, solve_triangular
 
-from linform.arrays import EPS, Floats, Indices
+from linform.arrays import EPS, Floats
 from linform.linalg import products
 from linform.linalg.blocks import Block
 from linform.linalg.double_double import DOUBLE_DOUBLE_EPS, DoubleDouble, balanced_product
@@ -29,8 +28,6 @@ from linform.linalg.triangular import row_norms
 
 # The rounding of R @ θ, as a share of the norm that it would have if nothing in it cancelled.
 _PRODUCT_ROUNDING = 16 * EPS
-# One way of computing replaces another if it cancels less by this factor.
-_FAR_MORE = 1e3
 
 
 class Measurement(NamedTuple):
@@ -63,6 +60,7 @@ class Coordinates(ABC):
     def basis(self) -> Any:
         """(p, p), dense or sparse."""
 
+    @property
     @abstractmethod
     def origin(self) -> DoubleDouble:
         """(p,): on the centred columns."""
@@ -94,7 +92,7 @@ class Coordinates(ABC):
         The factorisation has Qᵀ(y - Cs) for s = 0, and for the shift s by which it refined the
         response. Each entry starts from whichever of the two leaves less to cancel.
         """
-        least_squares, origin = self.least_squares, self.origin().high
+        least_squares, origin = self.least_squares, self.origin.high
         r, gap = least_squares.centred_r, (_shift(least_squares) - _on_independent(self)).high
         effects: Floats = np.where(
             np.abs(r) @ np.abs(origin) < np.abs(r) @ np.abs(gap),
@@ -107,7 +105,7 @@ class Coordinates(ABC):
         """[A b]ᵀ[A b] (p + 1, p + 1), from the features' cross-products over some rows."""
         gram = self.layout.coding.pull_back(feature_gram)
         p, basis = self.layout.n_columns, self.basis
-        residual = self.layout.with_response(-self.origin().high)
+        residual = self.layout.with_response(-self.origin.high)
         with_residuals, crossed = gram @ residual, np.empty((p + 1, p + 1))
         crossed[:p, :p] = basis.T @ gram[:p, :p] @ basis
         crossed[p, :p] = crossed[:p, p] = with_residuals[:p] @ basis
@@ -118,7 +116,7 @@ class Coordinates(ABC):
         """A (rows, p), b and the weights, written out."""
         centred, weights = written_out(self.rows, self.layout.coding.matrix)
         centred *= np.sqrt(weights)
-        residuals = self.layout.with_response(-self.origin().high) @ centred
+        residuals = self.layout.with_response(-self.origin.high) @ centred
         return (self.basis.T @ centred[: self.layout.n_columns]).T, residuals, weights
 
     def operator(self, rows: Partitions | Block) -> Any:
@@ -148,7 +146,7 @@ class Coordinates(ABC):
     @cached_property
     def _residual_coef(self) -> Floats:
         """(features,): gives b from the features."""
-        return self.layout.coding @ self.layout.with_response(-self.origin().high)
+        return self.layout.coding @ self.layout.with_response(-self.origin.high)
 
     def distance(self) -> float:
         """How far the origin's fitted values lie from least squares: ‖Qᵀb‖."""
@@ -158,7 +156,7 @@ class Coordinates(ABC):
     def measure(self) -> Measurement:
         """Of the origin."""
         if self.factored is None:
-            return Measurement(self.origin().high, self._summed_ssr(), 0.0, False)
+            return Measurement(self.origin.high, self._summed_ssr(), 0.0, False)
         least_squares, distance = self.factored, self.distance()
         least_ssr = float(least_squares.ssr[0])
         if _is_rounding(least_squares, distance):
@@ -166,8 +164,8 @@ class Coordinates(ABC):
             return Measurement(least_squares.centred_coef[:, 0], least_ssr, 0.0, True)
         if least_squares.omits_columns:
             ssr = self._summed_ssr()
-            return Measurement(self.origin().high, ssr, max(ssr - least_ssr, 0.0), False)
-        return Measurement(self.origin().high, least_ssr + distance**2, distance**2, False)
+            return Measurement(self.origin.high, ssr, max(ssr - least_ssr, 0.0), False)
+        return Measurement(self.origin.high, least_ssr + distance**2, distance**2, False)
 
     def _summed_ssr(self) -> float:
         residuals = self.residuals(self.rows)
@@ -193,11 +191,8 @@ class UserCoordinates(Coordinates):
         centring = self.layout.centring
         return centring if self._scaling is None else centring @ self._scaling
 
-    def origin(self) -> DoubleDouble:
-        return self._origin
-
     @cached_property
-    def _origin(self) -> DoubleDouble:
+    def origin(self) -> DoubleDouble:
         return self.layout.to_centred(self._start)
 
     def after(self, step: Floats) -> "UserCoordinates":
@@ -214,7 +209,7 @@ class UserCoordinates(Coordinates):
         # A move along the null space cancels only to its rounding, which can hide as much.
         dependent = self.least_squares.dependent
         norms = row_norms(self.least_squares.centred_r.T[dependent])
-        return super().distance() + float(EPS * norms @ np.abs(self.origin().high[dependent]))
+        return super().distance() + float(EPS * norms @ np.abs(self.origin.high[dependent]))
 
 
 class CentredCoordinates(Coordinates):
@@ -245,6 +240,7 @@ class CentredCoordinates(Coordinates):
         is_small = isinstance(self.layout.uncentring.matrix, np.ndarray)
         return np.diag(self._scales) if is_small else diags_array(self._scales, format="csr")
 
+    @property
     def origin(self) -> DoubleDouble:
         return self._start
 
@@ -285,6 +281,7 @@ class BalancedCoordinates(Coordinates):
         picks = self.layout.padded(np.eye(p) * least_squares.kept)
         return least_squares.conditioner.to_centred(picks).high[:p]
 
+    @property
     def origin(self) -> DoubleDouble:
         return _from_conditioned(self.least_squares, self._start)
 
@@ -301,7 +298,7 @@ class BalancedCoordinates(Coordinates):
     def coef(self) -> Floats:
         least_squares = self.least_squares
         if len(least_squares.conditioner.replaced) or least_squares.dependencies:
-            return _without_dependent(least_squares, self.origin())
+            return _without_dependent(least_squares, self.origin)
         # Nothing was refined, since the error estimate found float64 enough.
         return self.layout.uncentring @ self.layout.with_response(self._start)
 
@@ -326,69 +323,6 @@ def zero_the_rounding(least_squares: LeastSquares, coef: Floats) -> None:
     """In a perfect fit, set to zero the coefficients that are only double-double's rounding."""
     if not least_squares.ssr[0]:
         coef[np.abs(coef) <= least_squares.unit_errors * _double_double_rounding(least_squares)] = 0
-
-
-def shorten(answer: Coordinates, coef: Floats) -> None:
-    """Take out of ``coef``, the origin of ``answer``, its part in the null space.
-
-    The projection goes through the null space or its complement, whichever is smaller. Columns
-    that take part in no dependency keep every digit.
-    """
-    least_squares = answer.least_squares
-    if (r := _well_conditioned_rows(least_squares)) is not None:
-        fitted = least_squares.effects[:, 0] - answer.effects()
-        coef[:] = least_norm(r, fitted[least_squares.kept])
-        return
-    involved = least_squares.null_space.any(axis=1)
-    null, kept = least_squares.null_space[involved], least_squares.kept[involved]
-    n_kept = int(np.count_nonzero(kept))
-    shortest = coef[involved]
-    if n_kept >= null.shape[1]:
-        basis = _graded_qr(null)[0]
-        # The second round restores a small coefficient that the first left as a difference.
-        for _ in range(2):
-            shortest = shortest - basis @ (shortest @ basis)
-    elif n_kept:
-        complement = np.empty((len(null), n_kept))
-        complement[kept], complement[~kept] = np.eye(n_kept), -null[kept].T
-        basis = _graded_qr(complement)[0]
-        shortest = basis @ (shortest @ basis)
-    coef[involved] = shortest
-
-
-def least_norm(matrix: Floats, target: Floats) -> Floats:
-    """The shortest θ with Aθ = b, for A of full row rank: with Aᵀ = QR, it is QR⁻ᵀb."""
-    q, r, pivots = _graded_qr(matrix.T)
-    shortest: Floats = q @ solve_triangular(r, target[pivots], trans="T")
-    return shortest
-
-
-def _well_conditioned_rows(least_squares: LeastSquares) -> Floats | None:
-    """(rank, p): the rows of X's own R, if they keep far more digits than the null vectors.
-
-    Those cancel where a later column is written in terms of earlier near-copies.
-    """
-    r = np.asarray(least_squares.centred_r[least_squares.kept] @ least_squares.layout.centring)
-    norms = row_norms(r.T)
-    norms[least_squares.vanishing()] = 0
-    divisors = np.where(norms > 0, norms, np.inf)
-    cancellation = (
-        norms @ np.abs(least_squares.null_space) / divisors[least_squares.dependent]
-    ).max()
-    if cancellation < _FAR_MORE or cancellation < _FAR_MORE * np.linalg.cond(r / divisors):
-        return None
-    return np.where(norms > 0, r, 0.0)
-
-
-def _graded_qr(vectors: Floats) -> tuple[Floats, Floats, Indices]:
-    """Q, R and pivots with ``vectors[:, pivots] = QR``. It keeps rows in small units accurate.
-
-    That takes sorted rows as well as pivoted columns (Cox and Higham, 1998).
-    """
-    order = np.argsort(-np.abs(vectors).max(axis=1))
-    basis = np.empty(vectors.shape)
-    basis[order], r, pivots = qr(vectors[order], mode="economic", pivoting=True)
-    return basis, r, pivots
 
 
 def _is_rounding(least_squares: LeastSquares, distance: float) -> bool:
@@ -416,7 +350,7 @@ def _from_conditioned(least_squares: LeastSquares, coef: Floats) -> DoubleDouble
 
 def _on_independent(coordinates: Coordinates) -> DoubleDouble:
     """The origin, moved along the null space until the dependent columns have zeros."""
-    least_squares, origin = coordinates.least_squares, coordinates.origin()
+    least_squares, origin = coordinates.least_squares, coordinates.origin
     if not len(least_squares.dependent):
         return origin
     null = DoubleDouble(least_squares.centred_null, least_squares.centred_null_low)

@@ -207,7 +207,8 @@ def _gaps(signs: Floats, downhill: Floats, l1: Any) -> Floats:
     At the minimum, ``downhill`` = Xᵀ(y - Xb) - l2·b equals l1·sign(b) where b is not zero, and
     lies within ±l1 elsewhere.
     """
-    return downhill - np.where(signs, l1 * signs, np.maximum(np.minimum(downhill, l1), -l1))
+    allowed: Floats = np.where(signs, l1 * signs, np.maximum(np.minimum(downhill, l1), -l1))
+    return downhill - allowed
 
 
 def _tolerance(form: Form, coef_norm: Any, l1: Any, l2: float) -> Any:

@@ -137,8 +137,7 @@ class Factorization:
         null = null_low = null_space = factor.skipped_remainders
         null_rounding = factor.sizes.rounding[factor.skipped]
         if len(factor.skipped):
-            vectors = self._null_vectors(factor.skipped)
-            null, null_low = vectors.high[:p], vectors.low[:p]
+            null, null_low = self._null.high[:p], self._null.low[:p]
             null_space = self._dependencies.null_space(null_rounding, self.root, factor.kept)
             replaced = conditioner.among_first(p)
             if (is_dependent := ~factor.kept[replaced]).any():
@@ -251,9 +250,8 @@ class Factorization:
             return Errors(self.unit_errors * shift, relative)
         if self.centring_draws_on_skipped:
             # The dependencies themselves are known to float64 only.
-            null = self._null_vectors(self.factor.skipped).high
             shares = self._dependencies.shares(layout.uncentring @ centred)
-            shift += EPS * (self.centred_norms @ np.abs(null)) @ np.abs(shares)
+            shift += EPS * (self.centred_norms @ np.abs(self._null.high)) @ np.abs(shares)
         return Errors(coefficient_errors(layout, centred, self.unit_errors, shift), relative)
 
     def _needs_double_double(self) -> bool:
@@ -300,10 +298,13 @@ class Factorization:
         return self.conditioner.to_centred(self.layout.padded(self.factor.remainders(columns)))
 
     @cached_property
+    def _null(self) -> DoubleDouble:
+        """The `_null_vectors` of all skipped columns."""
+        return self._null_vectors(self.factor.skipped)
+
+    @cached_property
     def _dependencies(self) -> Dependencies:
-        columns = self.factor.skipped
-        null = self.layout.uncentring.precise_times(self._null_vectors(columns))
-        return Dependencies(columns, null)
+        return Dependencies(self.factor.skipped, self.layout.uncentring.precise_times(self._null))
 
     def _digits(self) -> float:
         """`LeastSquares.digits`."""

@@ -159,6 +159,10 @@ class Layout:
         extended[self.n_columns + response] = 1
         return extended
 
+    def precisely_with_response(self, coef: DoubleDouble) -> DoubleDouble:
+        """`with_response` for one set of coefficients, as a column (p + k, 1)."""
+        return DoubleDouble(self.with_response(coef.high), self.padded(coef.low))[:, None]
+
     def stored_errors(self, squares: Floats) -> Floats:
         """The norm of the error that each centred column inherits from the data's own rounding.
 
@@ -194,8 +198,7 @@ class Layout:
 
     def to_user(self, centred: DoubleDouble) -> DoubleDouble:
         """(p,): the first response's coefficients on the centred columns, as the user's."""
-        extended = DoubleDouble(self.with_response(centred.high), self.padded(centred.low))
-        return self.uncentring.precise_times(extended[:, None])[:, 0]
+        return self.uncentring.precise_times(self.precisely_with_response(centred))[:, 0]
 
     def to_centred(self, coef: DoubleDouble) -> DoubleDouble:
         """The inverse of `to_user`. Centring cancels digits, so the answer is refined twice."""

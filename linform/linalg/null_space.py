@@ -2,9 +2,8 @@
 
 The data determine a linear function xᵀb just if x is orthogonal to the null space.
 
-
-A stated equation omits a term that is small enough to come from rounding, if it still holds to
-within that rounding without it.
+A dependency's equation omits a term that is small enough to come from rounding, if it still holds
+to within that rounding without it.
 """
 
 from dataclasses import dataclass

@@ -16,9 +16,9 @@ from linform.arrays import EPS, Floats
 from linform.errors import ConvergenceError, ConvergenceWarning, LinformError, counted
 from linform.progress import track
 from linform.solvers.iteration import (
+    ACCEPTED_ERROR,
     DEFAULT_TOL,
     MOST_GROWTH,
-    PROMISED_ERROR,
     History,
     StoppingRule,
     direct_remedy,
@@ -271,7 +271,7 @@ class _Descent:
         before, self._squares_at_check = self._squares_at_check, self._squares
         if not 0 < self._squares < before:
             return True
-        needed = log(self._squares) - 2 * log(PROMISED_ERROR * self.rule.response_norm)
+        needed = log(self._squares) - 2 * log(ACCEPTED_ERROR * self.rule.response_norm)
         return needed * _CHECK_EVERY > (self._most_steps - step) * log(before / self._squares)
 
     def _evaluate(self) -> None:

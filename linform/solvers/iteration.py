@@ -17,7 +17,7 @@ from linform.solvers.problem import Problem
 from linform.solvers.solution import TOLERATED_DISTANCE, Solution
 
 #: The error that a finished run may have, relative to max(|coefficient|, standard error).
-PROMISED_ERROR = 1e-6
+ACCEPTED_ERROR = 1e-6
 #: The error that a run aims at by default.
 DEFAULT_TOL = 1e-8
 #: A run that diverges ends once its cost has grown by this factor, well before it would overflow.
@@ -142,7 +142,7 @@ class StoppingRule:
         coef, norm = problem.coefficients(np.zeros(problem.n_columns)), np.linalg.norm(residuals)
         if problem.is_wide:
             self.error = self._change(coef, float(norm) / problem.nobs**0.5)
-            return self.error <= max(self._tol, PROMISED_ERROR)
+            return self.error <= max(self._tol, ACCEPTED_ERROR)
         # Each coefficient, as the distance in the fitted values that could produce it.
         counts = self._units > 0
         smallest = float((np.abs(coef[counts]) / self._units[counts]).min(initial=inf))
@@ -159,7 +159,7 @@ class StoppingRule:
         self, solver: str, n_iter: int, cut_by: str | None, remedy: str
     ) -> tuple[ConvergenceWarning, ...]:
         """Nothing if the run converged, a warning if the caller cut it short, else an error."""
-        if self.error <= max(self._tol, PROMISED_ERROR):
+        if self.error <= max(self._tol, ACCEPTED_ERROR):
             return ()
         return shortfall(solver, n_iter, self.state, cut_by, remedy)
 

@@ -8,6 +8,7 @@ from scipy.linalg import lapack
 
 from linform.arrays import EPS, Floats
 from linform.errors import LinformError, listing
+from linform.linalg.accuracy import PROMISED_ERROR
 from linform.solvers.iteration import residual_sd
 from linform.solvers.problem import Problem
 from linform.solvers.registry import register
@@ -16,8 +17,6 @@ from linform.solvers.solution import Solution
 _REMEDY = 'Use method="qr", or method="pinv" for the minimum-norm solution.'
 # A bound on the relative rounding of Xᵀy. In a near-perfect fit, it alone moves a zero coefficient.
 _PRODUCT_ROUNDING = 200 * EPS
-# The first answer's error, relative to the larger of a coefficient and its standard error.
-_ALLOWED_ERROR = 1e-9
 _MOST_REFINEMENTS = 10
 
 
@@ -79,5 +78,5 @@ def _refined(problem: Problem, cholesky: Floats) -> Solution:
 
 def _has_nine_digits(centered: Problem, first: Floats, refined: Floats) -> bool:
     units, fitted = centered.unit_errors(), np.linalg.norm(centered.triangular()[1])
-    allowed = _ALLOWED_ERROR * np.maximum(np.abs(refined), units * residual_sd(centered))
+    allowed = PROMISED_ERROR * np.maximum(np.abs(refined), units * residual_sd(centered))
     return bool((np.abs(first - refined) <= allowed + _PRODUCT_ROUNDING * fitted * units).all())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.linalg import svd
 
-from linform.linalg.coordinates import least_norm
+from linform.linalg.least_norm import least_norm
 from linform.linalg.row_space import column_space
 from linform.solvers.problem import Problem
 from linform.solvers.registry import register

@@ -16,10 +16,10 @@ from linform.linalg.coordinates import (
     Measurement,
     UserCoordinates,
     resolution,
-    shorten,
     zero_the_rounding,
 )
 from linform.linalg.cross_products import group_grams
+from linform.linalg.least_norm import shorten
 from linform.linalg.least_squares import LeastSquares
 from linform.linalg.partitions import Partitions
 from linform.linalg.row_space import can_write_out
@@ -272,7 +272,7 @@ class Problem:
                     coef -= factored.null_space @ coef[factored.dependent]
                     coef[factored.dependent] = np.nan
                 elif dependent == "shortest":
-                    shorten(answer, coef)
+                    shorten(factored, coef, answer.effects())
         self._measured[coef.tobytes()] = measured
         return Solution(coef, centred=measured.centred, exact=measured.exact, **fields)
 
@@ -369,7 +369,7 @@ def measure(problem: Problem, solution: Solution) -> tuple[Solution, Measurement
         measured = problem._coordinates.starting_at(coef).measure()
     if measured.exact and solution.predicts_everywhere and not problem.independent.all():
         # New rows can tell apart coefficients that fit these rows alike.
-        centred = problem._coordinates.starting_at(np.nan_to_num(coef)).origin().high
+        centred = problem._coordinates.starting_at(np.nan_to_num(coef)).origin.high
         measured = measured._replace(centred=centred, exact=False)
     if solution.centred is not measured.centred or solution.exact != measured.exact:
         solution = replace(solution, coef=coef, centred=measured.centred, exact=measured.exact)
