@@ -8,7 +8,8 @@ A group is fitted separately if:
   singletons;
 - the solver is ``pinv`` or ``normal``, and the group lacks a level or would need the second pass;
 - the solver is any other than these and ``qr``, or the errors are two-way clustered, CR2 or HAC;
-- under robust errors, it has a leverage near 1, or a variance near 0;
+- under robust errors, it has a leverage near 1 or a variance near 0, as under clusters where there
+  is a factor and no more clusters than columns;
 - there are over about 400 columns, or at most 8 groups and 10,000 rows in all.
 
 On Parquet and Dask, the second pass, HC errors and a factor of over 20 levels each add a pass, and

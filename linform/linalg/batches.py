@@ -46,9 +46,9 @@ class Split:
         renumbered = places if self.renumbered is None else places.take(self.renumbered)
         return replace(self, count=len(chosen), renumbered=renumbered)
 
-    def batches(self, n_features: int) -> list[Indices]:
-        """The codes, in batches whose cross-products fit in memory together."""
-        size = max(BATCH_CELLS // n_features**2, 1)
+    def batches(self, cells_each: int) -> list[Indices]:
+        """The codes, in batches whose sums of so many cells a group fit in memory together."""
+        size = max(BATCH_CELLS // cells_each, 1)
         return np.split(np.arange(self.count), range(size, self.count, size))
 
 

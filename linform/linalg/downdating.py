@@ -24,7 +24,8 @@ _MOST_GROWTH = 1e4
 
 def fold_grams(rows: Partitions, folds: Split) -> Floats | None:
     """Each fold's cross-products of the features. None if they are too many to hold together."""
-    return group_grams(rows, folds) if len(folds.batches(rows.layout.n_features)) == 1 else None
+    fit_together = len(folds.batches(rows.layout.n_features**2)) == 1
+    return group_grams(rows, folds) if fit_together else None
 
 
 def held_out_errors(
@@ -53,7 +54,7 @@ def _conditioned_grams(
     conditioner = least_squares.conditioner
     coding, kept = conditioner.coding, np.append(least_squares.kept, True)
     mask, is_plain = np.outer(kept, kept), not len(conditioner.replaced)
-    batches, total = folds.batches(coding.shape[0]), None
+    batches, total = folds.batches(coding.shape[0] ** 2), None
     if grams is None:
         gram = rows.gram if is_plain else conditioned_gram(rows, conditioner, precise_sums=False)
         total = coding.pull_back(gram) * mask

@@ -93,6 +93,11 @@ class GroupLeastSquares:
         effects = upper_inverse(self.inverse + np.eye(p) * ~self.kept[:, None]) @ coef
         return effects[..., 0], effects[..., 1]
 
+    def column_effects(self) -> Floats:
+        """(groups, p, p): a row Qᵀx for each of the user's columns x that is kept."""
+        left_out = np.eye(self.kept.shape[1]) * ~self.kept[:, None]
+        return transposed(upper_inverse(self.root + left_out))
+
     def meats(self, rows: Partitions, split: Split, variances: Variances, units: Floats) -> Floats:
         """(groups, p, p): one pass for each group's Σ vᵢ qᵢqᵢᵀ over its rows of Q.
 
@@ -111,8 +116,11 @@ class GroupLeastSquares:
         ``groups`` names the one group in which each cluster lies.
         """
         basis, residual_coef = self._on_features(rows.layout, units)
-        totals = group_totals(rows, clusters, residual_coef[..., 0], groups)
-        return written_group_grams(totals, groups, basis)
+        meats = np.zeros(self.inverse.shape)
+        for codes in clusters.batches(cells_each=rows.layout.n_features):
+            totals = group_totals(rows, clusters.among(codes), residual_coef[..., 0], groups[codes])
+            meats += written_group_grams(totals, groups[codes], basis)
+        return meats
 
     def _on_features(self, layout: Layout, units: Floats) -> tuple[Floats, Floats]:
         """(groups, features, p) and (groups, features, 1): give Q and the residuals."""

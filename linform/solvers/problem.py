@@ -282,7 +282,7 @@ class Problem:
 
     def _sum_folds(self, count: int, seed: int) -> Iterator[Floats]:
         split = random_split(count, seed, len(self._rows))
-        for batch in split.batches(self._rows.layout.n_features):
+        for batch in split.batches(self._rows.layout.n_features**2):
             yield from group_grams(self._rows, split.among(batch))
 
     def _centred_coordinates(self) -> CentredCoordinates:

@@ -326,7 +326,7 @@ def test_a_named_reference_stays_where_a_group_has_it():
     assert_allclose(fits[1].params[expected.params.index], expected.params)
 
 
-@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ 0 + x + z", "y ~ f + z"])
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ 0 + x + z", "y ~ x * z"])
 @pytest.mark.parametrize("n_clusters", [2, 3, 4])
 def test_groups_with_about_as_many_clusters_as_columns(formula, n_clusters, single_fits):
     data = panel(20, 42).assign(firm=lambda rows: rows["firm"] % n_clusters)
@@ -353,3 +353,30 @@ def test_many_separate_groups_are_not_held_whole():
     assert sum(isinstance(each, Estimate) for each in gc.get_objects()) <= before
     expected = sm.OLS.from_formula("y ~ x + C(id)", data[data["g"] == 59]).fit()
     assert_allclose(fits[59].resid, expected.resid)
+
+
+def test_a_missing_cluster_label_or_very_many_clusters_leave_the_batch_whole(
+    single_fits, monkeypatch
+):
+    monkeypatch.setattr(batches, "BATCH_CELLS", 100)
+    data = panel(12, 42).astype({"firm": float})
+    data.loc[data.index[data["g"] == 5][0], "firm"] = np.nan
+    with pytest.warns(lf.LinformWarning, match=r"1 of 12 groups \(5\) could not be fitted"):
+        fits = lf.ols("y ~ x", data).fit_by("g", cluster="firm")
+    assert single_fits == [5]
+    tidy = fits.tidy()
+    for group, rows in data[data["g"] != 5].groupby("g"):
+        expected = sm.OLS.from_formula("y ~ x", rows).fit(
+            cov_type="cluster", cov_kwds={"groups": rows["firm"].astype(int)}
+        )
+        assert_allclose(tidy[tidy["g"] == group]["std_error"], expected.bse, rtol=1e-8)
+
+
+@pytest.mark.parametrize("term", ["dummy", "C(dummy)", "C(1 - dummy)"])
+@pytest.mark.parametrize("n_clusters", [3, 7])
+def test_a_level_within_one_cluster_gets_no_standard_error(term, n_clusters):
+    data = panel(12, 84).assign(firm=lambda rows: rows["firm"] % n_clusters)
+    data["dummy"] = np.where(data["g"] == 5, data["firm"] == 0, data["z"] > data["z"].median()) * 1
+    with pytest.warns(lf.LinformWarning, match=r"1 of 12 groups \(5\).*within one cluster"):
+        table = lf.ols(f"y ~ x + {term}", data).fit_by("g", cluster="firm").tidy()
+    assert set(table[table["std_error"].isna()]["g"]) == {5}
