@@ -59,9 +59,9 @@ class Cells:
     def _singletons(self) -> tuple[Mask, list[Floats]]:
         """The cells whose row is alone in a level, or is once other such rows are dropped.
 
-        With them come the `sizes` that are left.
-        Each level keeps the sum of its cells' numbers, which names the cell once only one is left.
-        So a round costs in proportion to the cells that it drops, and a chain takes linear time.
+        With them come the `sizes` that are left. Each level keeps the sum of its cells' numbers,
+        which names the cell once only one is left. So a round costs in proportion to the cells
+        that it drops, and a chain takes linear time.
         """
         dropped = np.zeros(len(self.codes[0]), bool)
         alone = [np.flatnonzero(size == 1) for size in self.sizes]
@@ -111,7 +111,7 @@ class Tables:
         return bool(filled == table.shape[0])
 
     def essential(self, factors: Sequence[int]) -> list[int]:
-        """These factors from the most levels to the fewest, less those that hold another nested."""
+        """These factors by falling number of levels, less any with another nested in it."""
         kept: list[int] = []
         for factor in sorted(factors, key=lambda factor: -len(self.margins[factor])):
             if not any(self.is_nested(finer, factor) for finer in kept):

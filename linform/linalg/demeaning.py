@@ -15,7 +15,7 @@ from linform.linalg.dummy_regression import DummyRegression
 from linform.linalg.layout import Layout
 from linform.linalg.least_squares import LeastSquares
 from linform.linalg.moments import Moments
-from linform.linalg.partitions import Partition, Partitions
+from linform.linalg.partitions import Partition, Partitions, add_each
 
 #: What each round may leave of the effects in a feature, as a share of its norm.
 TOLERANCES = 1e-12, DOUBLE_DOUBLE_EPS**0.75, DOUBLE_DOUBLE_EPS
@@ -78,7 +78,7 @@ def refined_effects(
     # By Cauchy-Schwarz, no level's sum of magnitudes exceeds this.
     grids = [4 * power_of_two_above(norms * own.max() ** 0.5) for own in regression.level_weights]
     sizes = [len(own) for own in regression.level_weights]
-    halves = rows.reduce(partial(_precise_sums, grids=grids, n_levels=sizes), _added)
+    halves = rows.reduce(partial(_precise_sums, grids=grids, n_levels=sizes), add_each)
     sums = [heads + tails for heads, tails in halves]
     return effects.corrected(_solved(regression, sums, tolerance * norms, rows.layout))
 
@@ -176,7 +176,3 @@ def _precise_sums(
                 for sums, values in zip(total, half, strict=True):
                     add_by_code(sums, codes, values)
     return halves
-
-
-def _added(first: list[Floats], second: list[Floats]) -> list[Floats]:
-    return [a + b for a, b in zip(first, second, strict=True)]

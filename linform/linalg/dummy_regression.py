@@ -44,7 +44,8 @@ Operator = Callable[[Floats], Floats]
 class DummyRegression:
     """Solves DᵀWD a = DᵀWZ for some of the factors of ``tables``.
 
-    A factor in which another is nested adds nothing, and gets effects of zero.
+    A factor in which another is nested adds nothing, and gets effects of zero. Of the rest,
+    ``largest`` is eliminated, and the m levels of the ``others`` stand one factor after another.
     """
 
     def __init__(self, tables: Tables, counts: Tables, factors: Sequence[int]) -> None:
@@ -52,10 +53,13 @@ class DummyRegression:
         self.tables, self._counts = tables, counts
         self.largest, *self.others = tables.essential(factors)
         ends = accumulate((len(tables.margins[factor]) for factor in self.others), initial=0)
-        self.spans = [slice(*pair) for pair in pairwise(ends)]
-        self.own_weights = tables.margins[self.largest]
-        self.weights = np.concatenate([np.empty(0), *(tables.margins[f] for f in self.others)])
-        self.crossings = [tables.pairs[self.largest, factor] for factor in self.others]
+        self._spans = [slice(*pair) for pair in pairwise(ends)]
+        # The diagonals of N₀ and M, and the blocks of C.
+        self._largest_weights = tables.margins[self.largest]
+        self._other_weights = np.concatenate(
+            [np.empty(0), *(tables.margins[f] for f in self.others)]
+        )
+        self._crossings = [tables.pairs[self.largest, factor] for factor in self.others]
 
     @classmethod
     def of(cls, cells: Cells) -> "DummyRegression":
@@ -82,7 +86,7 @@ class DummyRegression:
 
     @property
     def is_small(self) -> bool:
-        return len(self.weights) <= DENSE_LEVELS
+        return len(self._other_weights) <= DENSE_LEVELS
 
     @property
     def has_exact_rank(self) -> bool:
@@ -96,8 +100,8 @@ class DummyRegression:
         most its levels less the most sets that it forms with an earlier one.
         """
         if len(self.others) > 1 and self.is_small:
-            return len(self.own_weights) + len(self.independent)
-        rank = len(self.own_weights)
+            return len(self._largest_weights) + len(self.independent)
+        rank = len(self._largest_weights)
         for place, factor in enumerate(self.others):
             earlier = (self.tables.pairs[other, factor] for other in self.others[:place])
             sets = [self._sets[place], *map(connected_sets, earlier)]
@@ -111,7 +115,7 @@ class DummyRegression:
         Its parts can then be shifted against each other with hardly any change in the equations'
         residual, so meeting a goal says little about the effects.
         """
-        for table, sets in zip(self.crossings, self._sets, strict=True):
+        for table, sets in zip(self._crossings, self._sets, strict=True):
             weights = table.data if sparse.issparse(table) else table
             least = _WEAK_SHARE * weights.mean()
             has_light_cells = ((weights > 0) & (weights < least)).any()
@@ -122,8 +126,8 @@ class DummyRegression:
     @cached_property
     def independent(self) -> Indices:
         """Those of the m levels whose dummies span what the others add to the largest factor's."""
-        free = np.ones(len(self.weights), bool)
-        for span, sets in zip(self.spans, self._sets, strict=True):
+        free = np.ones(len(self._other_weights), bool)
+        for span, sets in zip(self._spans, self._sets, strict=True):
             free[span.start + np.unique(sets, return_index=True)[1]] = False
         levels = np.flatnonzero(free)
         if len(self.others) < 2 or not len(levels):
@@ -133,7 +137,9 @@ class DummyRegression:
             return DummyRegression(self._counts, self._counts, factors).independent
         gram = self._dense_schur(levels)
         with np.errstate(all="ignore"):
-            kept = cholesky(gram, np.zeros(len(levels)), 0, squares=self.weights[levels]).kept
+            kept = cholesky(
+                gram, np.zeros(len(levels)), 0, squares=self._other_weights[levels]
+            ).kept
         independent: Indices = levels[kept]
         return independent
 
@@ -145,10 +151,10 @@ class DummyRegression:
         if not self.others:
             return DummyBasis.of_one(self.level_weights, self.largest)
         levels = self.independent
-        inverse = np.zeros((len(self.weights), len(levels)))
+        inverse = np.zeros((len(self._other_weights), len(levels)))
         inverse[levels] = upper_inverse(np.linalg.cholesky(self._dense_schur(levels)).T)
-        crossed = sparse.hstack([sparse.csr_array(table) for table in self.crossings], "csr")
-        shares = _rows_scaled(crossed, 1 / self.own_weights)
+        crossed = sparse.hstack([sparse.csr_array(table) for table in self._crossings], "csr")
+        shares = _rows_scaled(crossed, 1 / self._largest_weights)
         return DummyBasis(self.level_weights, self.largest, self.others, shares, inverse)
 
     @cached_property
@@ -173,23 +179,25 @@ class DummyRegression:
         of its weight. Within each connected set, the effects of every factor but the largest have
         a weighted mean of zero.
         """
-        means = sums[self.largest] / self.own_weights[:, None]
+        means = sums[self.largest] / self._largest_weights[:, None]
         effects = [means if f == self.largest else np.zeros(s.shape) for f, s in enumerate(sums)]
         if self.others:
-            right = np.concatenate([sums[factor] for factor in self.others]) - self._gathered(means)
+            right = np.concatenate([sums[factor] for factor in self.others]) - self._sums_by_other(
+                means
+            )
             found = self._solve_schur(right, goals)
-            found -= self._set_means(found.T * self.weights).T
-            for factor, span in zip(self.others, self.spans, strict=True):
+            found -= self._set_means(found.T * self._other_weights).T
+            for factor, span in zip(self.others, self._spans, strict=True):
                 effects[factor] = found[span]
-            means -= self.averaged(found)
+            means -= self._means_by_largest(found)
         return effects
 
-    def averaged(self, values: Floats) -> Floats:
+    def _means_by_largest(self, values: Floats) -> Floats:
         """N₀⁻¹C @ values (m, c): their mean over the rows of each level of the largest factor."""
-        total: Floats = self.crossings[0] @ values[self.spans[0]]
-        for table, span in zip(self.crossings[1:], self.spans[1:], strict=True):
+        total: Floats = self._crossings[0] @ values[self._spans[0]]
+        for table, span in zip(self._crossings[1:], self._spans[1:], strict=True):
             total += table @ values[span]
-        total /= self.own_weights[:, None]
+        total /= self._largest_weights[:, None]
         return total
 
     def _dense_schur(self, levels: Indices) -> Floats:
@@ -203,11 +211,11 @@ class DummyRegression:
     def _schur_blocks(self) -> list[list[Any]]:
         """S by pairs of factors. A block is dense if one of its factors meets most levels."""
         blocks: list[list[Any]] = [[None] * len(self.others) for _ in self.others]
-        for row, table in enumerate(self.crossings):
-            shares = _rows_scaled(table, 1 / self.own_weights)
+        for row, table in enumerate(self._crossings):
+            shares = _rows_scaled(table, 1 / self._largest_weights)
             for column in range(row):
                 own = self.tables.pairs[self.others[column], self.others[row]]
-                blocks[column][row] = own - self.crossings[column].T @ shares
+                blocks[column][row] = own - self._crossings[column].T @ shares
                 blocks[row][column] = blocks[column][row].T
             # A Laplacian's rows sum to zero, which gives its diagonal without cancellation.
             laplacian = sparse.csr_array(-(table.T @ shares).T)
@@ -218,30 +226,32 @@ class DummyRegression:
 
     @cached_property
     def _sets(self) -> list[Indices]:
-        return [connected_sets(table) for table in self.crossings]
+        return [connected_sets(table) for table in self._crossings]
 
     def _set_means(self, sums: Floats) -> Floats:
         """(c, m): for each level, its connected set's total of ``sums`` over the set's weight."""
         means = np.empty(sums.shape)
-        for span, sets in zip(self.spans, self._sets, strict=True):
-            weights = np.bincount(sets, self.weights[span])
+        for span, sets in zip(self._spans, self._sets, strict=True):
+            weights = np.bincount(sets, self._other_weights[span])
             for row, own in zip(means, sums, strict=True):
                 row[span] = (np.bincount(sets, own[span]) / weights)[sets]
         return means
 
     def _in_range(self, residual: Floats) -> Floats:
         """Less its sum over each connected set, which is rounding that no step could remove."""
-        return np.asarray(residual - self.weights * self._set_means(residual))
+        return np.asarray(residual - self._other_weights * self._set_means(residual))
 
-    def _gathered(self, values: Floats) -> Floats:
+    def _sums_by_other(self, values: Floats) -> Floats:
         """Cᵀ @ values."""
-        return np.concatenate([table.T @ values for table in self.crossings])
+        return np.concatenate([table.T @ values for table in self._crossings])
 
     def _implicit_times(self, values: Floats) -> Floats:
         """values (c, m) @ S, without forming S."""
-        product: Floats = values * self.weights - self._gathered(self.averaged(values.T)).T
+        product: Floats = (
+            values * self._other_weights - self._sums_by_other(self._means_by_largest(values.T)).T
+        )
         for (first, span), (second, other) in permutations(
-            zip(self.others, self.spans, strict=True), 2
+            zip(self.others, self._spans, strict=True), 2
         ):
             product[:, span] += _times(self.tables.between(first, second), values[:, other])
         return product
@@ -249,8 +259,8 @@ class DummyRegression:
     def _explicit_times(self, values: Floats) -> Floats:
         """values (c, m) @ S."""
         product = np.zeros(values.shape)
-        for row, span in zip(self._schur_blocks, self.spans, strict=True):
-            for block, other in zip(row, self.spans, strict=True):
+        for row, span in zip(self._schur_blocks, self._spans, strict=True):
+            for block, other in zip(row, self._spans, strict=True):
                 product[:, span] += _times(block, values[:, other])
         return product
 
@@ -261,12 +271,12 @@ class DummyRegression:
         S has few entries, so steps are cheap. If they are still too many, the graph has small
         separators, and a sparse factor of S has little fill.
         """
-        iteration = _Iteration(right.T, goals, self.weights)
-        patience = _STEPS_WITH_SCHUR + len(right) // _LEVELS_PER_STEP
+        iteration = _SchurIteration(right.T, goals, self._other_weights)
+        most_steps = _STEPS_WITH_SCHUR + len(right) // _LEVELS_PER_STEP
         if len(right) > _FEW_LEVELS:
             steps = max(_STEPS_WITHOUT_SCHUR, round(_STEPS_PER_FILL * self._fill()))
             if iteration.conjugate_gradients(
-                self._implicit_times, _dividing_by(self.weights), steps
+                self._implicit_times, _dividing_by(self._other_weights), steps
             ):
                 return iteration.solution.T
             diagonal = np.concatenate(
@@ -275,7 +285,7 @@ class DummyRegression:
             entries = sum(block.size for row in self._schur_blocks for block in row)
             is_cheaper = entries < 2 * sum(table.size for table in self.tables.pairs.values())
             times = self._explicit_times if is_cheaper else self._implicit_times
-            if iteration.conjugate_gradients(times, _dividing_by(diagonal), patience):
+            if iteration.conjugate_gradients(times, _dividing_by(diagonal), most_steps):
                 return iteration.solution.T
         if iteration.refine(self._explicit_times, self._factored(), self._in_range):
             return iteration.solution.T
@@ -287,7 +297,7 @@ class DummyRegression:
 
     def _fill(self) -> float:
         """The products in S for each entry of C: a level links all pairs of those that it meets."""
-        met = [np.diff(table.indptr) for table in self.crossings if sparse.issparse(table)]
+        met = [np.diff(table.indptr) for table in self._crossings if sparse.issparse(table)]
         return max((np.square(each, dtype=float).sum() / each.sum() for each in met), default=0.0)
 
     def _factored(self) -> Operator:
@@ -296,13 +306,15 @@ class DummyRegression:
         blocks = [[sparse.csr_array(block) for block in row] for row in self._schur_blocks]
         schur = sparse.block_array(blocks, format="csr")
         diagonal = schur.diagonal()
-        shift = sparse.diags_array(_SHIFT * np.where(diagonal > 0, diagonal, self.weights / _SHIFT))
+        shift = sparse.diags_array(
+            _SHIFT * np.where(diagonal > 0, diagonal, self._other_weights / _SHIFT)
+        )
         options = {"SymmetricMode": True}
         factor = splu((schur + shift).tocsc(), "MMD_AT_PLUS_A", 0.0, options=options)
         return lambda values: factor.solve(values.T).T
 
 
-class _Iteration:
+class _SchurIteration:
     """The solution so far of x S = b, for all rows of b (c, m) at once."""
 
     def __init__(self, right: Floats, goals: Floats, weights: Floats) -> None:
@@ -322,17 +334,18 @@ class _Iteration:
         """Hestenes and Stiefel (1952). It gives up once ``most_steps`` would clearly not do."""
         residual, direction = self._residual, np.zeros(self._residual.shape)
         earlier = np.full((len(residual), 1), np.inf)
-        gaps: list[float] = []
+        log_misses: list[float] = []
         for step in track(range(most_steps), "Absorbing effects"):
             misses = self._misses()
             if misses.max() <= 1:
                 return True
-            gaps.append(min([log(misses.max()), *gaps[-1:]]))
+            log_misses.append(min([log(misses.max()), *log_misses[-1:]]))
             if step >= 3 + most_steps // 16:
-                rate = (gaps[step // 2] - gaps[-1]) / (step - step // 2)
-                if gaps[-1] > 2 * rate * (most_steps - step):
+                # Stop if twice the recent rate of progress would still fall short.
+                rate = (log_misses[step // 2] - log_misses[-1]) / (step - step // 2)
+                if log_misses[-1] > 2 * rate * (most_steps - step):
                     break
-            # A row that has arrived stays, lest rounding send it along the null space.
+            # A row that has met its goal stays, lest rounding send it along the null space.
             steepest = precondition(residual)
             steepest[misses <= 1] = 0
             size = np.einsum("ij,ij->i", residual, steepest)[:, None]

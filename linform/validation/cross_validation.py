@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -76,20 +76,27 @@ def compare(
         for text in texts
     ]
     notes = _response_notes(models, scale)
+    fold_column = None
     if is_labels(folds):
         labelled = [rows.with_column("folds", folds) for rows in models]
-        models, folds = [rows for rows, _ in labelled], _FoldColumn(labelled[0][1])
+        models, fold_column = [rows for rows, _ in labelled], labelled[0][1]
     models, row_counts = _on_common_rows(models, missing)
     if row_counts.dropped and missing == "warn":
         notes.append(_dropped_note(row_counts))
 
-    dealt = None if is_loo(folds) else _deal(models[0], row_counts, folds, seed)
+    dealt: Folds | ListedFolds | None = None
+    if fold_column is not None:
+        dealt = labelled_folds(models[0], fold_column)
+    elif is_splitter(folds):
+        dealt = splitter_folds(models[0], folds)
+    elif not is_loo(folds):
+        dealt = random_folds(int(folds), seed, row_counts)
     pairs = list(product(models, solvers))
     results = [
         _leave_one_out(rows, solver, scale) if dealt is None else k_fold(rows, solver, dealt, scale)
         for rows, solver in track(pairs, "Formulas", len(pairs))
     ]
-    if not (is_loo(folds) or isinstance(folds, _FoldColumn)):
+    if dealt is not None and fold_column is None:  # these folds go by the rows' positions
         for rows in models:
             rows.source.require_fixed_order()
     for note in (*notes, *_undetermined_notes(results), *_formula_notes(results)):
@@ -100,12 +107,6 @@ def compare(
         index = pd.MultiIndex.from_product([texts, names], names=["formula", "method"])
     values = np.array([[each.e_in, each.e_out, each.e_out_se] for each in results])
     return pd.DataFrame(values, index, ["e_in", "e_out", "e_out_se"])
-
-
-class _FoldColumn(NamedTuple):
-    """The fold labels, once they are a ``column`` of the rows."""
-
-    column: str
 
 
 def _texts(formulas: Any) -> list[str]:
@@ -123,14 +124,6 @@ def _solvers(method: Any) -> list[Solver]:
     if not methods:
         raise LinformError('method must be a method or a list of them, such as ["qr", "ridge"].')
     return [resolve(each) for each in methods]
-
-
-def _deal(rows: Rows, row_counts: RowCounts, folds: Any, seed: int) -> Folds | ListedFolds:
-    if isinstance(folds, _FoldColumn):
-        return labelled_folds(rows, folds.column)
-    if is_splitter(folds):
-        return splitter_folds(rows, folds)
-    return random_folds(int(folds), seed, row_counts)
 
 
 def _leave_one_out(rows: Rows, solver: Solver, scale: str) -> HeldOut:

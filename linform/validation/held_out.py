@@ -57,12 +57,10 @@ def k_fold(rows: Rows, solver: Solver, folds: Folds | ListedFolds, scale: str) -
     Least squares mostly needs only each fold's cross-products. The rest is up to `_fitted_errors`.
     """
     summed, grams = np.empty(0, np.intp), None
-    if isinstance(folds, Folds) and not (rows.is_wide or rows.are_few or rows.design.absorbed):
-        summed = np.arange(len(folds))
-        if rows.design.n_columns > _FEW_COLUMNS:
-            summed = np.setdiff1d(summed, worth_deleting(rows, folds, summed))
-        if len(summed) == len(folds) and (grams := fold_grams(rows, folds.split)) is not None:
-            rows = rows.with_gram(grams.sum(axis=0))
+    if isinstance(folds, Folds) and (summed := _worth_summing(rows, folds)).size == len(folds):
+        # The folds' sums add up to those of the fit on all rows, which spares its pass.
+        grams = fold_grams(rows, folds.split)
+        rows = rows if grams is None else rows.with_gram(grams.sum(axis=0))
     estimate, _ = regress(rows, solver)
     back = retransformation_of(rows.design, scale)
 
@@ -115,6 +113,16 @@ def each_row_as_a_fold(rows: Rows, solver: Solver, scale: str) -> HeldOut:
     result = k_fold(rows, solver, every_row(rows), scale)
     rows.source.require_fixed_order()
     return result
+
+
+def _worth_summing(rows: Rows, folds: Folds) -> Indices:
+    """The folds for which subtracting their cross-products is the quickest way."""
+    codes = np.arange(len(folds))
+    if rows.is_wide or rows.are_few or rows.design.absorbed:
+        return codes[:0]
+    if rows.design.n_columns <= _FEW_COLUMNS:
+        return codes
+    return np.setdiff1d(codes, worth_deleting(rows, folds, codes))
 
 
 def _is_factored(estimate: Estimate, solver: Solver) -> bool:
