@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from linform import limits
-from linform.arrays import Floats, Indices, Mask
+from linform.arrays import Floats, Mask
 from linform.design.absorbed_factor import AbsorbedFactor
 from linform.design.grouping import Labels, Pieces, group_rows
 from linform.design.model_frame import RowCounts
@@ -87,25 +87,6 @@ def absorb(given: Rows) -> Absorbed:
 def fitted_rows(rows: Rows) -> Rows:
     """The rows as a fit sees them: under absorbed effects, less those and the singletons."""
     return rows.once(absorb).rows if rows.design.absorbed else rows
-
-
-def nested_factors(rows: Rows, clusters: Sequence[object]) -> list[bool]:
-    """For each absorbed factor, whether its every level lies in one cluster of some grouping.
-
-    A grouping is a column's name, or the labels of the usable rows.
-    """
-    factors, effects = rows.design.absorbed, rows.design.effects
-    assert effects
-    assert isinstance(effects.space, DummyRegression)  # only a loaded fit has less
-    tables, size = effects.space.tables, len(factors)
-    # The tables answer for a grouping that is absorbed too. Any other takes a pass.
-    absorbed = [n for n, factor in enumerate(factors) if any(map(factor.is_column, clusters))]
-    nested = [any(tables.is_nested(n, coarser) for coarser in absorbed) for n in range(size)]
-    others = [given for given in clusters if not any(each.is_column(given) for each in factors)]
-    if all(nested) or not others:
-        return nested
-    found = rows.reduce(partial(_level_clusters, clusters=others), _merge_level_clusters)
-    return [nested[n] or any(pairs is not None for pairs in found[n::size]) for n in range(size)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,35 +197,6 @@ def _end_to_end(pieces: Sequence[_Combinations], values: Sequence[Floats | None]
 def _sum_levels(layout: Layout, n_levels: Sequence[int], part: Part) -> tuple[LevelSums, RowCounts]:
     with np.errstate(all="ignore"):
         return LevelSums.of(part.unchecked(), layout, n_levels), part.row_counts()
-
-
-def _level_clusters(part: Part, clusters: Sequence[object]) -> list[Labels | None]:
-    """By grouping, then by factor: each level with its cluster, or None if a level has two."""
-    assert part.absorbed
-    counted: slice | Indices = slice(None) if part.weights is None else part.weights > 0
-    found: list[Labels | None] = []
-    for given in clusters:
-        codes, labels = group_rows([part.column(given) if isinstance(given, str) else given])
-        codes = codes[counted]
-        for levels in part.absorbed.codes:
-            levels = levels[counted]
-            own = np.full(levels.max(initial=0) + 1, -1)
-            own[levels] = codes
-            present = np.flatnonzero(own >= 0)
-            is_nested = np.array_equal(own.take(levels), codes)
-            pairs = group_rows([present])[1].columns + labels.take(own[present]).columns
-            found.append(Labels(pairs) if is_nested else None)
-    return found
-
-
-def _merge_level_clusters(
-    first: list[Labels | None], second: list[Labels | None]
-) -> list[Labels | None]:
-    merged: list[Labels | None] = []
-    for a, b in zip(first, second, strict=True):
-        pairs = None if a is None or b is None else Labels.merge([a, b])[1]
-        merged.append(pairs if pairs is not None and pairs.columns[0].is_unique else None)
-    return merged
 
 
 def _check_width(rows: Rows) -> None:

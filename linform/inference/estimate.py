@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats, Mask
-from linform.design.absorption import Absorbed, nested_factors
+from linform.design.absorption import Absorbed
 from linform.design.design import Design
 from linform.design.model_frame import NO_GAPS, Gaps
+from linform.design.nesting import nested_factors
 from linform.design.part import Part
 from linform.design.rows import Rows
 from linform.design.unseen import LevelWeights
