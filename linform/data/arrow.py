@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linform.data.arrow_columns import WriterNotes, from_polars, has_arrow_type, pa
+from linform.data.arrow_columns import (
+    WriterNotes,
+    from_arrow,
+    from_polars,
+    has_arrow_type,
+    has_pandas_levels,
+    pa,
+)
 from linform.data.columns import Values
 from linform.data.memory import SMALL_CELLS, MemorySource
 from linform.data.source import PEEK_ROWS
@@ -27,7 +34,7 @@ class ArrowSource(MemorySource):
         super().__init__(pa.table(table) if isinstance(table, pa.RecordBatch) else table, names)
 
     def peek(self) -> pd.DataFrame:
-        return self._data.slice(0, PEEK_ROWS).to_pandas()
+        return _table_to_pandas(self._data.slice(0, PEEK_ROWS))
 
     def _freeze(self, names: Sequence[str]) -> None:
         if _is_copied(self._data, self._lasting):
@@ -40,7 +47,7 @@ class ArrowSource(MemorySource):
         return {name: self._notes.restored(self._data[name], self._index, name) for name in names}
 
     def _whole(self) -> pd.DataFrame:
-        return self._data.to_pandas()
+        return _table_to_pandas(self._data)
 
 
 class PolarsSource(MemorySource):
@@ -52,7 +59,7 @@ class PolarsSource(MemorySource):
         super().__init__(frame, frame.columns)
 
     def peek(self) -> pd.DataFrame:
-        return _to_pandas(self._data.head(PEEK_ROWS))
+        return _polars_to_pandas(self._data.head(PEEK_ROWS))
 
     def _freeze(self, names: Sequence[str]) -> None:
         frame = self._data
@@ -65,7 +72,7 @@ class PolarsSource(MemorySource):
         return {name: from_polars(self._data.get_column(name), self._index) for name in names}
 
     def _whole(self) -> pd.DataFrame:
-        return _to_pandas(self._data)
+        return _polars_to_pandas(self._data)
 
 
 def _is_copied(table: Any, lasting: bool) -> bool:
@@ -82,6 +89,15 @@ def _own_table(table: Any) -> Any:
     return pa.Table.from_arrays(columns, schema=table.schema)
 
 
-def _to_pandas(frame: Any) -> pd.DataFrame:
+def _table_to_pandas(table: Any) -> pd.DataFrame:
+    odd = {}
+    for place, field in enumerate(table.schema):
+        if has_pandas_levels(field.type):
+            odd[field.name] = from_arrow(table[place], pd.RangeIndex(len(table)), None).array
+            table = table.set_column(place, field.name, pa.nulls(len(table)))
+    return table.to_pandas().assign(**odd)
+
+
+def _polars_to_pandas(frame: Any) -> pd.DataFrame:
     odd = {series.name: series.to_list() for series in frame if not has_arrow_type(series)}
     return frame.drop(*odd).to_pandas().assign(**odd)[frame.columns]

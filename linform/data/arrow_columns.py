@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import union_categoricals
 
 from linform.data.times import as_calendar_days, as_times_of_day
 from linform.extras import require
@@ -22,6 +23,9 @@ _PANDAS_TYPES = {
     **{pa.type_for_alias(f"uint{bits}"): pd.UInt64Dtype() for bits in (8, 16, 32, 64)},
 }
 
+# Arrow's kernels take no views of text, and a pandas index takes no float16.
+_SUPPORTED_LEVELS = {pa.string_view(): pa.large_string(), pa.float16(): pa.float64()}
+
 # pandas registers its periods and intervals with Arrow on first use. Until then, those in a file
 # would be read as bare integers and structs.
 pa.array(pd.array([], "period[D]"))
@@ -30,6 +34,9 @@ pa.array(pd.array([], "period[D]"))
 def from_arrow(column: Any, index: pd.Index, name: Hashable) -> Any:
     """A ChunkedArray's values. Numbers in one chunk without gaps are not copied."""
     kind, types = column.type, pa.types
+    if has_pandas_levels(kind):
+        chunks = column.chunks or [pa.nulls(0, kind)]
+        return pd.Series(union_categoricals([*map(_as_categorical, chunks)]), index, name=name)
     if types.is_decimal(kind):
         # Only the way through text is correctly rounded.
         column = column.cast(pa.string()).cast(pa.float64())
@@ -73,15 +80,25 @@ def _polars_type(series: Any) -> str:
     return str(series.dtype.base_type().__name__)
 
 
+def has_pandas_levels(kind: Any) -> bool:
+    """Whether the levels are intervals, as from ``pd.cut``, or periods. pyarrow mistakes those."""
+    return pa.types.is_dictionary(kind) and isinstance(kind.value_type, pa.BaseExtensionType)
+
+
+def _as_categorical(chunk: Any) -> pd.Categorical:
+    codes = chunk.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+    return pd.Categorical.from_codes(codes, chunk.dictionary.to_pandas(), chunk.type.ordered)
+
+
 def _with_valid_levels(column: Any) -> Any:
     """A dictionary column as pandas needs it: signed codes, and no null, NaN or repeated level."""
     kind = column.type
-    # Arrow's kernels do not take views of text.
-    value_type = pa.large_string() if pa.types.is_string_view(kind.value_type) else kind.value_type
+    value_type = _SUPPORTED_LEVELS.get(kind.value_type, kind.value_type)
     own_levels = [chunk.dictionary.cast(value_type) for chunk in column.chunks]
     levels = pa.chunked_array(own_levels).unique()
     levels = levels.filter(pc.invert(levels.is_null(nan_is_null=True)))
-    if pa.types.is_signed_integer(kind.index_type) and all(map(levels.equals, own_levels)):
+    is_usable = pa.types.is_signed_integer(kind.index_type) and value_type == kind.value_type
+    if is_usable and all(map(levels.equals, own_levels)):
         return column
     codes = [
         pc.index_in(own, levels).take(chunk.indices)

@@ -101,6 +101,8 @@ def _column(name: str, given: Any, index: pd.Index) -> Values:
         given = given[()]
     if not pd.api.types.is_list_like(given):
         given = [given] * len(index)
+    if getattr(given, "shape", ())[1:] == (1,) and isinstance(given, pd.DataFrame | np.ndarray):
+        given = given.iloc[:, 0] if isinstance(given, pd.DataFrame) else np.ravel(given)
     if isinstance(given, pd.DataFrame):
         places = pd.Series(np.arange(len(given)), given.index)
         given = given.iloc[align(f"Column {name!r}", places, index)]

@@ -6,8 +6,10 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from linform.arrays import Indices, Mask
+from linform.data.columns import Values
 from linform.data.table import Table
 from linform.design.grouping import Labels, group_rows
 from linform.design.model_frame import ROWS_LISTED
@@ -114,8 +116,14 @@ def _merged(first: Groups, second: Groups) -> Groups:
 def _group_table(table: Table, columns: tuple[str, ...]) -> tuple[Indices, Labels]:
     key = ("group labels", columns)
     if key not in table.memo:
-        # The columns are read as given, so that a period stays a period.
-        codes, labels = group_rows([table.columns[name] for name in columns])
+        codes, labels = group_rows([_key_column(table, name) for name in columns])
         table.memo[key] = codes.astype(code_type(len(labels))), labels
     found: tuple[Indices, Labels] = table.memo[key]
     return found
+
+
+def _key_column(table: Table, name: str) -> Values:
+    """As given, so that a date stays a date. Arrow cannot group or sort all its other types."""
+    dtype = table.columns[name].dtype
+    is_converted = isinstance(dtype, pd.ArrowDtype) and dtype.kind in "fO"
+    return table.values(name) if is_converted else table.columns[name]

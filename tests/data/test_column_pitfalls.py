@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
@@ -268,3 +269,36 @@ def test_an_id_is_refused_without_spelling_its_names(monkeypatch):
     monkeypatch.delattr("linform.design.contrasts.Contrast.suffixes")
     with pytest.raises(lf.LinformError, match=r"C\(id\) has 200,000 levels.*lsmr"):
         lf.ols("y ~ C(id)", data).fit()
+
+
+_CODES = np.arange(ROWS) % 3
+_BINS, _QUARTERS = pd.cut(_CODES, 3), pd.period_range("2020Q1", periods=3, freq="Q")[_CODES]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pa.array(_BINS),
+        pd.arrays.ArrowExtensionArray(pa.array(_BINS)),
+        pd.arrays.ArrowExtensionArray(pa.array(_QUARTERS.array)),
+        pa.DictionaryArray.from_arrays(_CODES, np.array([0.5, 1, 2], np.float16)),
+        pd.DataFrame({"name": np.array(["a", "b", "c"])[_CODES]}),
+        _CODES[:, None],
+    ],
+    ids=["bins", "bins in pandas", "periods in pandas", "float16", "one-column frame", "matrix"],
+)
+def test_unusual_labels_as_a_factor_groups_and_clusters(labels, frame):
+    coded = frame.assign(v=_CODES)
+    fit = lf.ols("y ~ x + C(v)", {"y": frame["y"], "x": frame["x"], "v": labels}).fit()
+    assert_allclose(fit.resid, smf.ols("y ~ x + C(v)", coded).fit().resid)
+    model, expected = lf.ols("y ~ x", frame), smf.ols("y ~ x", coded)
+    slopes = [np.polyfit(rows["x"], rows["y"], 1)[0] for _, rows in coded.groupby("v")]
+    assert_allclose(model.fit_by(labels).tidy().loc["x", "estimate"], slopes)
+    clustered = expected.fit(cov_type="cluster", cov_kwds={"groups": _CODES})
+    assert_allclose(model.fit(cluster=labels).bse, clustered.bse)
+
+
+def test_augment_on_an_arrow_table_with_bins(frame):
+    data = frame.assign(bins=_BINS).set_axis(range(100, 100 + ROWS))
+    augmented = lf.ols("y ~ x", pa.Table.from_pandas(data)).fit().augment()
+    pd.testing.assert_series_equal(augmented["bins"], data["bins"])
