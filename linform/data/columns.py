@@ -144,14 +144,14 @@ def missing_mask(values: Values) -> Mask | None:
     mask: Any
     if isinstance(values, pd.Series):
         mask = np.asarray(values.array.isna())
-    elif values.dtype.kind != "f" or _is_plainly_whole(values):
+    elif values.dtype.kind != "f" or _surely_has_no_nan(values):
         return None
     else:
         mask = np.isnan(values) if values.ndim == 1 else np.isnan(values).any(axis=1)
     return mask if mask.any() else None
 
 
-def _is_plainly_whole(values: Floats) -> bool:
+def _surely_has_no_nan(values: Floats) -> bool:
     if values.ndim == 1 and len(values) <= _SUMMED_IN_PYTHON:
         return not isnan(sum(values.tolist()))
     # NaN shows in the maximum, which needs no mask. A dot product would wake BLAS's threads,
@@ -215,7 +215,8 @@ def _labels_as_numbers(values: Any, name: str) -> Any:
     )
 
 
-_FEW = 1024
+# The rows sampled to tell an ID from a factor, and the room for values that a factor starts with.
+_SAMPLE_SIZE = 1024
 
 
 def encode(values: Values) -> tuple[Indices, list[Any]]:
@@ -246,11 +247,11 @@ def factorize(values: Values) -> tuple[Indices, Any]:
 
 def _expected_distinct(cells: Any) -> int:
     """A table of objects is slow to grow, so one for an ID starts at its full size."""
-    if cells.dtype == object and len(cells) > 64 * _FEW:
-        sample = cells[np.random.default_rng(0).choice(len(cells), _FEW, replace=False)]
-        if len(set(sample)) == _FEW:
+    if cells.dtype == object and len(cells) > 64 * _SAMPLE_SIZE:
+        sample = cells[np.random.default_rng(0).choice(len(cells), _SAMPLE_SIZE, replace=False)]
+        if len(set(sample)) == _SAMPLE_SIZE:
             return len(cells)
-    return min(len(cells), _FEW)
+    return min(len(cells), _SAMPLE_SIZE)
 
 
 def labels(distinct: Any) -> list[Any]:

@@ -4,9 +4,9 @@ A dropped row keeps its place and its label, but its cells are blank. Further co
 record why it was dropped.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,10 @@ import pandas as pd
 from linform.arrays import Indices, Mask
 from linform.data.alignment import align, as_series
 from linform.data.columns import LOST_ORDER, Values, normalize
-from linform.data.source import PerRow, SingleTableSource, Source, added_name
+from linform.data.source import SingleTableSource, Source, added_name
 from linform.data.table import Table
 from linform.data.times import GIVEN_AS
 from linform.errors import DataError
-
-T = TypeVar("T")
 
 #: The column that marks the singletons, and how each of those that mark missing values starts.
 SINGLETONS = "<dropped as a singleton>"
@@ -40,16 +38,13 @@ def own_values(values: Values, rows: Indices, blank: Mask, index: pd.Index) -> V
         values = normalize(values)  # as a Categorical, it can lose its unused levels
     cells: Any = values.array if isinstance(values, pd.Series) else values
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub":
+        # Left whole, an array is pickled once for both a model and its fit.
+        numbers = np.asarray(values if len(rows) == len(values) else values.take(rows, axis=0))
         if not blank.any():
-            # The rows of a model and of its fit then share one array in the pickle.
-            return np.asarray(values if len(rows) == len(values) else cells.take(rows, axis=0))
-        cells = np.asarray(values).take(rows, axis=0)
-        if cells.dtype.kind == "f":
-            cells[blank] = np.nan
-            return cells
-        if cells.ndim > 1:
-            return np.where(blank[:, None], np.nan, cells)
-        cells, rows = pd.array(cells), np.arange(len(rows))
+            return numbers
+        if numbers.dtype.kind == "f" or numbers.ndim > 1:
+            return np.where(blank, np.nan, numbers.T).T
+        cells, rows = pd.array(numbers), np.arange(len(rows))  # floats would lose digits
     cells = cells.take(np.where(blank, -1, rows), allow_fill=True)
     own = pd.Series(cells, index, object if values.dtype == object else None)
     if isinstance(values, pd.Series):
@@ -67,7 +62,7 @@ def own_categories(values: Any) -> Any:
     return trimmed
 
 
-def alone(values: Any) -> Any:
+def own_series(values: Any) -> Any:
     """A Series without what it still knows of the frame that it was cut from."""
     if not isinstance(values, pd.Series):
         return values
@@ -77,7 +72,7 @@ def alone(values: Any) -> Any:
     return own if isinstance(own, pd.Series) else pd.Series(own, index, name=values.name)
 
 
-def filled(table: Table, blank: Mask) -> Table:
+def with_blanks_filled(table: Table, blank: Mask) -> Table:
     """With a real row in place of each ``blank`` one, since a caller's code may take no gaps."""
     rows = np.where(blank, blank.argmin(), np.arange(len(table)))
     columns = {
@@ -159,33 +154,12 @@ class PickledSource(SingleTableSource):
                 )
 
 
-class LostSource(Source):
+class LostSource(PickledSource):
     """Stands for rows that a pickle could not hold. Whatever needs them is told the ``reason``."""
 
     def __init__(self, reason: str) -> None:
-        self._reason = reason
+        self.names, self.positions, self._reason = [], None, reason
 
     @property
-    def columns(self) -> Sequence[str]:
-        raise DataError(self._reason)
-
-    def holding(self, table: Table, rows: Indices | None, lengths: Sequence[int]) -> Source:
-        return self
-
-    def select(self, names: Sequence[str], subset: Any = None) -> Source:
-        raise DataError(self._reason)
-
-    def with_column(self, role: str, values: Any) -> tuple[Source, str]:
-        raise DataError(self._reason)
-
-    def tables(self) -> Iterable[Table]:
-        raise DataError(self._reason)
-
-    def reduce(self, summarise: Callable[[Table], T], merge: Callable[[T, T], T]) -> T:
-        raise DataError(self._reason)
-
-    def per_row(self, compute: PerRow, numbered: bool = True) -> Any:
-        raise DataError(self._reason)
-
-    def frame(self) -> pd.DataFrame:
+    def table(self) -> Table:  # type: ignore[override]
         raise DataError(self._reason)

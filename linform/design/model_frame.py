@@ -13,7 +13,7 @@ import pandas as pd
 
 from linform.arrays import Floats, Indices, Mask
 from linform.data.columns import as_floats, factorize, kind_of
-from linform.data.pickled import SINGLETONS, blank_rows, filled, recorded_gaps
+from linform.data.pickled import SINGLETONS, blank_rows, recorded_gaps, with_blanks_filled
 from linform.data.table import Table
 from linform.design.grouping import Labels
 from linform.errors import DataError, MissingDataWarning, counted, listing
@@ -44,7 +44,7 @@ class ModelFrame:
         self.rows: Indices | None = None
         #: In a pickle's table, the rows that were dropped and are now blank.
         self._blank = blank_rows(table)
-        evaluated = table if self._blank is None else filled(table, self._blank)
+        evaluated = table if self._blank is None else with_blanks_filled(table, self._blank)
         self.scope = Scope(evaluated, states, outside_is_missing=outside_is_missing)
         self._nodes = nodes
         self._weights = weights

@@ -157,7 +157,7 @@ def _samples(part: Part, table: Table, used: Indices, rows: Rows) -> dict[str, S
             values = part.frame.scope.value(node).take(_own_positions(part)[used], axis=0)
             inputs = {name: column.take(used, axis=0) for name, column in columns.items()}
             sample = thinned(Sample(inputs, values))
-            samples[node.text] = Sample(sample.columns, pickled.alone(sample.values))
+            samples[node.text] = Sample(sample.columns, pickled.own_series(sample.values))
     return samples
 
 

@@ -24,8 +24,8 @@ The record ``fit`` of version 2 has these parts. `migrations` brings version 1 t
 - ``notes``: the warnings, each as its class and message.
 
 The smearing factor, the level weights, the specification tests and the first stages are null if the
-data was gone by the time of saving. `arrays`, `values` and `expressions` say how each of those is
-written.
+data was gone by the time of saving. `values` says how arrays, levels and constants are written, and
+`expressions` how a formula's code is.
 """
 
 from linform.storage.files import load, save

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from linform.arrays import Floats
 from linform.data.column_types import ColumnType
@@ -37,18 +38,18 @@ def write_design(design: Design) -> dict[str, Any]:
         "formula": design.formula,
         "names": list(design.names),
         "terms": [list(codes) for codes in design.term_codes],
-        "responses": [_explained(v.code, _write_variable, v, states) for v in design.responses],
+        "responses": [_written(v.code, _write_variable, v, states) for v in design.responses],
         "variables": [
-            _explained(code, _write_variable, variable, states)
+            _written(code, _write_variable, variable, states)
             for code, variable in design.variables.items()
         ],
-        "states": {text: _explained(text, write_value, s) for text, s in kept.values.items()},
+        "states": {text: _written(text, write_value, s) for text, s in kept.values.items()},
         "row_bound": list(kept.row_bound),
-        "absorbed": write_absorbed(design),
-        "instruments": design.instruments and write_instruments(design.instruments),
+        "absorbed": _write_absorbed(design),
+        "instruments": design.instruments and _write_instruments(design.instruments),
         "centres": write_floats([*map(list, design.centres)]),
         "column_types": {
-            name: _explained(name, _write_type, each) for name, each in states.types.items()
+            name: _written(name, _write_type, each) for name, each in states.types.items()
         },
     }
 
@@ -68,15 +69,16 @@ def read_design(record: Any, functions: Functions) -> Design:
         tuple(map(tuple, record["terms"])),
         states,
         tuple(Centre(*pair) for pair in read_floats(record["centres"], None, 2).tolist()),
-        instruments=record["instruments"] and read_instruments(record["instruments"]),
+        instruments=record["instruments"] and _read_instruments(record["instruments"]),
     )
-    design = with_absorbed(design, record["absorbed"], functions)
+    design = _with_absorbed(design, record["absorbed"], functions)
     if design.layout.n_columns != len(record["names"]):
         raise ValueError("its terms do not give its columns")
     return design
 
 
-def _explained(text: str, write: Callable[..., Any], *args: Any) -> Any:
+def _written(text: str, write: Callable[..., Any], *args: Any) -> Any:
+    """``write(*args)``, or a refusal that names the formula's ``text``."""
     try:
         return write(*args)
     except Unsavable as error:
@@ -144,7 +146,7 @@ class SavedSpace:
     basis: DummyBasis | None
 
 
-def write_absorbed(design: Design) -> dict[str, Any] | None:
+def _write_absorbed(design: Design) -> dict[str, Any] | None:
     effects = design.effects
     if effects is None:
         return None
@@ -171,8 +173,8 @@ def write_absorbed(design: Design) -> dict[str, Any] | None:
     }
 
 
-def with_absorbed(design: Design, record: Any, functions: Functions) -> Design:
-    """The design with what `write_absorbed` wrote."""
+def _with_absorbed(design: Design, record: Any, functions: Functions) -> Design:
+    """The design with what `_write_absorbed` wrote."""
     if record is None:
         return design
     saved = record["factors"]
@@ -213,8 +215,6 @@ def _write_basis(basis: DummyBasis) -> dict[str, Any]:
 
 
 def _read_basis(record: Any, weights: Sequence[Floats]) -> DummyBasis:
-    from scipy.sparse import csr_array
-
     largest, others = int(record["largest"]), [int(each) for each in record["others"]]
     shape = len(weights[largest]), sum(len(weights[each]) for each in others)
     *places, values = read_floats(record["shares"], 3, None)
@@ -224,7 +224,7 @@ def _read_basis(record: Any, weights: Sequence[Floats]) -> DummyBasis:
     )
 
 
-def write_instruments(instruments: Instruments) -> dict[str, Any]:
+def _write_instruments(instruments: Instruments) -> dict[str, Any]:
     """Their terms alone: predictions do not read the instruments."""
     return {
         "endogenous": [list(codes) for codes in instruments.endogenous],
@@ -232,6 +232,6 @@ def write_instruments(instruments: Instruments) -> dict[str, Any]:
     }
 
 
-def read_instruments(record: Any) -> Instruments:
+def _read_instruments(record: Any) -> Instruments:
     endogenous, terms = (tuple(map(tuple, record[key])) for key in ("endogenous", "excluded"))
     return Instruments(endogenous, terms, {})

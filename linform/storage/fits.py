@@ -132,8 +132,8 @@ def _write_two_stages(estimate: Estimate, covariance: Covariance) -> dict[str, A
 def _read_two_stages(record: Any, covariance: Covariance, functions: Functions) -> None:
     covariance.first_stage_f = _read_test(record["first_stage_f"])
     if record["specification_tests"] is not None:
-        endogeneity, spare = map(_read_test, record["specification_tests"])
-        covariance.specification_tests = endogeneity, spare
+        endogeneity, over_identification = map(_read_test, record["specification_tests"])
+        covariance.specification_tests = endogeneity, over_identification
     if (fits := record["first_stages"]) is not None:
         covariance.first_stages = {name: read_fit(fit, functions) for name, fit in fits.items()}
 
@@ -188,7 +188,7 @@ def _read_solution(record: Any, p: int) -> Solution:
         n_iter=int(record["n_iter"]),
         costs=read_optional_floats(record["costs"], None),
         path=read_optional_floats(record["path"], None, p),
-        path_steps=None if record["path_steps"] is None else _steps(record["path_steps"]),
+        path_steps=None if record["path_steps"] is None else _read_steps(record["path_steps"]),
         scaling=None if record["scaling"] is None else str(record["scaling"]),
         penalty_path=record["penalty_path"] and _read_penalty_path(record["penalty_path"]),
         alpha=None if record["alpha"] is None else float(record["alpha"]),
@@ -262,7 +262,7 @@ def _read_notes(records: Any) -> tuple[LinformWarning, ...]:
     return tuple(_WARNINGS[kind](str(message)) for kind, message in records)
 
 
-def _steps(record: Any) -> Indices | Floats:
+def _read_steps(record: Any) -> Indices | Floats:
     """Whole numbers, unless some of them lie within an epoch."""
     steps = np.array(record, float).reshape(len(record))
     return steps if (steps % 1).any() else steps.astype(np.intp)

@@ -2,7 +2,6 @@
 
 Only the types listed here can be rebuilt.
 
-
 A value is a JSON number, string, boolean, null or list, or else an object whose one key names its
 type: ``{"tuple": [1, 2]}``, ``{"date": ["2024-03-01"]}``.
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from linform.data.changes import compared_once
-from linform.data.pickled import alone
+from linform.data.pickled import own_series
 from linform.design.rows import Rows
 from linform.errors import DataError, LinformError, LinformWarning, listing
 from linform.inference.covariance.covariance import Covariance
@@ -115,7 +115,7 @@ def _as_column(rows: Rows, role: str, values: Any) -> tuple[Rows, Any]:
         return rows.with_column(str(getattr(values, "name", None) or role), values)
     except DataError:
         # They are the used rows' own labels, or else the data has been edited since.
-        return rows, alone(values)
+        return rows, own_series(values)
 
 
 def checked_use_t(use_t: Any) -> bool:
