@@ -115,13 +115,11 @@ def _own_table(part: Part, rows: Rows) -> tuple[Table, Indices]:
         if node.text in rows.design.states.row_bound:
             columns[stored_name(node)] = frame.scope.value(node)
     index, none = pickled.own_labels(frame.index), np.zeros_like(is_dropped)
-    own = {
-        name: pickled.own_values(
-            values, positions, none if name in rows.keys else is_dropped, index
-        )
-        for name, values in columns.items()
-        if not name.startswith((pickled.LACKING, pickled.SINGLETONS))
-    }
+    own = {}
+    for name, values in columns.items():
+        if not name.startswith((pickled.LACKING, pickled.SINGLETONS)):
+            blank = none if name in rows.keys else is_dropped
+            own[name] = pickled.own_values(values, positions, blank, index)
     return Table(own | reasons if is_dropped.any() else own, index), np.flatnonzero(~is_dropped)
 
 
@@ -151,11 +149,9 @@ def _samples(part: Part, table: Table, used: Indices, rows: Rows) -> dict[str, S
     states, samples = rows.design.states, {}
     for node in _python_calls(rows) if len(used) else ():
         if node.text not in states.row_bound:
-            columns = {
-                name: table.values(name) for name in columns_of(node) if name in table.columns
-            }
+            names = (each.name for each in states.live([node]) if isinstance(each, Column))
+            inputs = {name: table.values(name).take(used, axis=0) for name in names}
             values = part.frame.scope.value(node).take(_own_positions(part)[used], axis=0)
-            inputs = {name: column.take(used, axis=0) for name, column in columns.items()}
             sample = thinned(Sample(inputs, values))
             samples[node.text] = Sample(sample.columns, pickled.own_series(sample.values))
     return samples

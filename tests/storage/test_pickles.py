@@ -1,6 +1,7 @@
 """A pickle or a copy holds the used columns of the used rows, and gives the same results."""
 
 import copy
+import os
 import pickle
 
 import cloudpickle
@@ -233,3 +234,17 @@ def test_an_unpickled_group_takes_other_clusters_by_value():
         fit.model.fit(cluster="town")
     for town in (DATA["town"], DATA["town"].to_numpy(), rows["town"].to_numpy()):
         assert_allclose(fit.model.fit(cluster=town).bse, expected.bse)
+
+
+def less(values, amount):
+    return values - amount + float(os.environ["LINFORM_TEST_SHIFT"])
+
+
+def test_an_unpickled_fit_still_checks_the_callers_function(monkeypatch):
+    monkeypatch.setenv("LINFORM_TEST_SHIFT", "0")
+    fit = again(lf.ols("y ~ less(x, z.mean())", DATA, missing="drop").fit())
+    new = {"x": [1.0, 2.0]}
+    assert_allclose(fit.predict(new), smf.ols("y ~ x", DATA).fit().predict(new))
+    monkeypatch.setenv("LINFORM_TEST_SHIFT", "1")
+    with pytest.raises(lf.FormulaError, match="changed since the fit"):
+        fit.predict(new)
