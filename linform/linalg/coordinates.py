@@ -322,7 +322,10 @@ def resolution(least_squares: LeastSquares) -> float:
 def zero_the_rounding(least_squares: LeastSquares, coef: Floats) -> None:
     """In a perfect fit, set to zero the coefficients that are only double-double's rounding."""
     if not least_squares.ssr[0]:
-        coef[np.abs(coef) <= least_squares.unit_errors * _double_double_rounding(least_squares)] = 0
+        floors = least_squares.unit_errors * _double_double_rounding(least_squares)
+        # Those floors are for the solution that leaves the dependent columns out.
+        moved = least_squares.null_space[:, coef[least_squares.dependent] != 0].any(axis=1)
+        coef[(np.abs(coef) <= floors) & ~moved] = 0
 
 
 def _is_rounding(least_squares: LeastSquares, distance: float) -> bool:

@@ -31,6 +31,7 @@ from linform.linalg.double_double import (
 from linform.linalg.least_squares import LeastSquares
 from linform.linalg.null_space import Dependencies
 from linform.linalg.partitions import Partitions
+from linform.linalg.row_space import can_write_out
 from linform.linalg.triangular import row_norms
 
 # Most fits take one to three. A long run of near-copies takes about one for each.
@@ -44,7 +45,8 @@ _TELLING_SHARE = 1e-3
 # A column is not dependent if more than this share of it is new, whatever the others' rounding.
 _MOST_OMITTED = 1e-2
 # Without this share of a column, a penalised fit moves by about as many standard errors.
-_NOTABLE_SHARE = 1e-6
+# Where the rows are fewer than the columns they are cheap to read, so a smaller share counts.
+_NOTABLE_SHARE, _NOTABLE_SHARE_OF_FEW_ROWS = 1e-6, 1e-10
 # Double-double has many temporaries, so it takes this many cells of a matrix at a time.
 _BATCH_CELLS = 2**18
 
@@ -290,7 +292,8 @@ class Factorization:
     def _omits_columns(self) -> bool:
         """Whether a dependent column's remainder is notable, and more than its own rounding."""
         own_rounding = self.layout.stored_errors(self.rows.squares)
-        floors, skipped = _NOTABLE_SHARE * self.centred_norms + own_rounding, self.factor.skipped
+        share = _NOTABLE_SHARE_OF_FEW_ROWS if can_write_out(self.rows) else _NOTABLE_SHARE
+        floors, skipped = share * self.centred_norms + own_rounding, self.factor.skipped
         return bool((self.factor.sizes.norms[skipped] > floors[skipped]).any())
 
     def _null_vectors(self, columns: Indices) -> DoubleDouble:

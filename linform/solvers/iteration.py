@@ -29,6 +29,8 @@ _LEAST_NOISE = 1e-7
 _SMALLEST_T = 1e-6
 # With larger t-values only, the aim stays well inside what valid standard errors need.
 _LARGEST_T = 1e5
+# An SSR that exceeds the least by this share is more than the rounding of its rows.
+_NOTABLE_RISE = 1e-3
 # The path keeps every step up to this one, and round numbers after it.
 _WHOLE_PATH = 200
 
@@ -43,6 +45,14 @@ def smallest_system(problem: Problem) -> tuple[Any, Floats, float]:
 def ssr_at_origin(problem: Problem) -> float:
     _, residuals, constant = smallest_system(problem)
     return float(residuals @ residuals) + constant
+
+
+def fits_factor_only(problem: Problem, solution: Solution) -> bool:
+    """Whether a minimum of ‖Rθ − z‖ is none on the rows, as it leans on what R lacks of them."""
+    if problem.is_wide or not problem.needs_rows:
+        return False
+    residuals = problem.starting_at(solution.coef).response()
+    return bool(residuals @ residuals > (1 + _NOTABLE_RISE) * problem.least_ssr)
 
 
 def inverse_factor(problem: Problem) -> Floats:

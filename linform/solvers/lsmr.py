@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 
 from linform.arrays import Floats
+from linform.errors import ConvergenceError
 from linform.progress import track
 from linform.solvers.iteration import (
     DEFAULT_TOL,
     History,
     StoppingRule,
     direct_remedy,
+    fits_factor_only,
     inverse_factor,
     smallest_system,
 )
@@ -90,7 +92,10 @@ class LSMR:
                 preconditioner = inverse_factor(problem)
         cut_by = "max_iter" if history.n_iter == self.max_iter else None
         notes = rule.verdict("LSMR", history.n_iter, cut_by, direct_remedy(problem))
-        return history.solution(problem, np.zeros(problem.n_columns), notes)
+        solution = history.solution(problem, np.zeros(problem.n_columns), notes)
+        if not notes and fits_factor_only(problem, solution):
+            raise ConvergenceError(f"LSMR cannot reach the answer. {direct_remedy(problem)}")
+        return solution
 
 
 class _RecordingOperator:

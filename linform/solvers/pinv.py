@@ -7,6 +7,7 @@ from numpy.linalg import svd
 
 from linform.linalg.least_norm import least_norm
 from linform.linalg.row_space import column_space
+from linform.solvers.iteration import fits_factor_only
 from linform.solvers.problem import Problem
 from linform.solvers.registry import register
 from linform.solvers.solution import Solution
@@ -17,7 +18,8 @@ from linform.solvers.solution import Solution
 class Pinv:
     """Of all least-squares solutions, the shortest in the columns' own units: X⁺y.
 
-    The rank is the one that ``QR`` finds, so at full rank the two agree to rounding.
+    The rank is the one that ``QR`` finds, so at full rank the two agree to rounding. Only after
+    a long run of near-copies does an SVD of the rows decide it.
 
     Examples
     --------
@@ -45,7 +47,8 @@ class Pinv:
         # An SVD is accurate in norm. The second round gives the small coefficients their digits.
         for _ in range(2):
             theta[independent] += ((z - r @ theta[independent]) @ left / values) @ right / norms
-        return balanced.solution(theta, dependent="shortest")
+        solution = balanced.solution(theta, dependent="shortest")
+        return _in_row_space(problem) if fits_factor_only(problem, solution) else solution
 
 
 def _in_row_space(problem: Problem) -> Solution:

@@ -78,8 +78,24 @@ def test_readings_along_a_smooth_curve(rows):
     peer = Lasso(0.05, tol=1e-10, max_iter=10**5).fit(z, y)
     assert model.fit(lf.Lasso(0.05)).ssr == pytest.approx(np.square(y - peer.predict(z)).sum())
 
+    shortest = quietly(model, "pinv")
+    residuals = y - shortest.params.iloc[0] - x @ shortest.params.iloc[1:]
+    assert residuals @ residuals == pytest.approx(shortest.ssr, rel=1e-3, abs=1e-9)
+    with pytest.raises(lf.ConvergenceError, match='method="qr"'):
+        quietly(model, "lsmr")
+
     # What least squares leaves out does depend on the rest.
     kept = quietly(model, "qr").params.notna().to_numpy()[1:]
     basis = np.linalg.qr(z[:, kept])[0]
     left_over = np.linalg.norm(z - basis @ (basis.T @ z), axis=0)
     assert (left_over < 0.02 * np.linalg.norm(z, axis=0)).all()
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
+def test_pinv_beside_copies_that_are_alike_almost_to_the_last_digit(count):
+    for seed in range(count - 1, 12, 4):
+        rng = np.random.default_rng(seed)
+        x, y = rng.normal(size=(5, 9)), rng.normal(size=5)
+        x[:, 1 : count + 1] = x[:, :1] + 1e-13 * x[:, 1 : count + 1]
+        expected = np.linalg.pinv(np.column_stack([np.ones(5), x])) @ y
+        assert_allclose(quietly(model_of(x, y), "pinv").params, expected, rtol=1e-9)
