@@ -243,7 +243,7 @@ def less(values, amount):
 def test_an_unpickled_fit_still_checks_the_callers_function(monkeypatch):
     monkeypatch.setenv("LINFORM_TEST_SHIFT", "0")
     fit = again(lf.ols("y ~ less(x, z.mean())", DATA, missing="drop").fit())
-    new = {"x": [1.0, 2.0]}
+    new = pd.DataFrame({"x": [1.0, 2.0]})
     assert_allclose(fit.predict(new), smf.ols("y ~ x", DATA).fit().predict(new))
     monkeypatch.setenv("LINFORM_TEST_SHIFT", "1")
     with pytest.raises(lf.FormulaError, match="changed since the fit"):
