@@ -52,6 +52,25 @@ def in_clusters(rng, groups):
     return frame.assign(cluster=frame.groupby("g").cumcount() % 5)
 
 
+def of_3_rows(rng, groups):
+    """A few of the groups lie in a single cluster."""
+    return grouped(rng, groups, 3).assign(cluster=rng.integers(0, 5, 3 * groups))
+
+
+def small_integers(rng, groups):
+    """Two rows each. Many groups have a constant x or a constant response."""
+    frame = grouped(rng, groups, 2)
+    frame[["x", "y"]] = rng.integers(0, 4, (len(frame), 2))
+    return frame
+
+
+def seldom_treated(rng, groups):
+    """Of ten groups, eight are never treated and one always is."""
+    frame = grouped(rng, groups, 20)
+    share = np.array([0] * 8 + [0.5, 1])[frame["g"] % 10]
+    return frame.assign(treated=(rng.random(len(frame)) < share) * 1)
+
+
 def text_keyed(rng, groups):
     frame = grouped(rng, groups, 10)
     return frame.assign(g="store " + frame["g"].astype(str))
@@ -131,8 +150,15 @@ CASES = [
         *(5000, "groups", partial(by_group, "y ~ x", in_clusters, cluster="cluster")),
         PLAIN_GROUPS,
     ),
-    Case(
-        "Groups of two rows", 10_000, "groups", partial(by_group, "y ~ x", of_2_rows), PLAIN_GROUPS
+    *(
+        Case(name, 10_000, "groups", partial(by_group, formula, make, **options), PLAIN_GROUPS)
+        for name, formula, make, options in [
+            ("Groups of two rows", "y ~ x", of_2_rows, {}),
+            ("Groups of two rows of small integers", "y ~ x", small_integers, {}),
+            ("Groups that are seldom treated", "y ~ x + treated", seldom_treated, {}),
+            ("Groups of three rows under HC3", "y ~ x", of_3_rows, {"cov_type": "HC3"}),
+            ("Groups of three rows under clusters", "y ~ x", of_3_rows, {"cluster": "cluster"}),
+        ]
     ),
 ]
 

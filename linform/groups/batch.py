@@ -1,5 +1,6 @@
 """Fits many groups together, and gives their statistics."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -7,16 +8,19 @@ from typing import Any
 import numpy as np
 
 from linform.arrays import Floats, Indices, Mask
+from linform.design.design import Design
 from linform.design.part import Part
 from linform.design.rows import Rows
+from linform.errors import LinformWarning, RankDeficiencyWarning
 from linform.groups.keys import Groups
 from linform.groups.sandwich import GroupSandwich
 from linform.inference.covariance.choice import CovarianceChoice
 from linform.inference.covariance.covariance import f_p_value
 from linform.inference.estimate import GroupSums, residual_df
+from linform.inference.rank import is_partly_left_out, reference_columns
 from linform.inference.statistics import classical_glance
 from linform.linalg.batches import Split
-from linform.linalg.group_least_squares import factorize_groups
+from linform.linalg.group_least_squares import GroupLeastSquares, factorize_groups
 from linform.linalg.moments import Moments
 from linform.linalg.partitions import add_each
 from linform.linalg.triangular import row_norms
@@ -35,9 +39,12 @@ class BatchFits:
     Attributes
     ----------
     coef, standard_errors
-        (groups, p). Both are NaN for a column that is left out.
+        (groups, p). Both are NaN for a column that is left out, and the latter for one that is not
+        identified.
     has_constant
         Whether the columns span a constant.
+    single_cluster
+        Whether the group is refused, because all its rows are in one cluster.
     df
         The degrees of freedom of tests. It is 0 where the group has no row to spare.
     robust_f
@@ -51,14 +58,15 @@ class BatchFits:
     rank: Indices
     df: Indices
     has_constant: Mask
+    single_cluster: Mask
     robust_f: Floats | None = None
 
     @classmethod
     def unsolved(cls, count: int, n_columns: int = 0) -> "BatchFits":
         coef, errors = np.full((2, count, n_columns), np.nan)
-        solved, has_constant = np.zeros((2, count), bool)
+        solved, has_constant, single_cluster = np.zeros((3, count), bool)
         rank, df = np.zeros((2, count), int)
-        return cls(solved, coef, errors, np.zeros(count), rank, df, has_constant)
+        return cls(solved, coef, errors, np.zeros(count), rank, df, has_constant, single_cluster)
 
 
 def fit_batch(rows: Rows, groups: Groups, solver: Solver, errors: CovarianceChoice) -> BatchFits:
@@ -81,27 +89,87 @@ def fit_batch(rows: Rows, groups: Groups, solver: Solver, errors: CovarianceChoi
     # The batch drops dependent columns. A solver that does otherwise has its say on hard groups.
     only_regular = not getattr(solver, "drops_dependent", False)
     fits = BatchFits.unsolved(len(groups), layout.n_columns)
-    robust_f = np.full(len(groups), np.nan)
+    if sandwich is not None:
+        fits = replace(fits, robust_f=np.full(len(groups), np.nan))
     for codes in groups.split.batches(layout.n_features**2):
-        nobs = groups.nobs[codes]
-        found = factorize_groups(rows, groups.split.among(codes), nobs, only_regular)
-        fits.solved[codes], fits.has_constant[codes] = found.solved, found.has_constant
-        fits.ssr[codes], fits.rank[codes] = found.ssr, found.rank
-        fits.df[codes] = df_resid = residual_df(nobs, fits.rank[codes])
-        fits.coef[codes] = np.where(found.kept, found.coef, np.nan)
+        split, nobs = groups.split.among(codes), groups.nobs[codes]
+        found = factorize_groups(rows, split, nobs, only_regular, is_uncentred=False)
+        _record(fits, rows, groups, codes, found, sandwich)
+        if not only_regular and len(codes := codes[~found.solved]):
+            uncentred, split, nobs = rows.uncentred(), groups.split.among(codes), groups.nobs[codes]
+            found = factorize_groups(uncentred, split, nobs, only_regular, is_uncentred=True)
+            _record(fits, uncentred, groups, codes, found, sandwich)
+    return fits
 
-        has_noise = found.solved & (df_resid > 0)
-        if sandwich is None:
-            with np.errstate(all="ignore"):
-                scale = np.where(has_noise, found.ssr / df_resid, np.nan)
-                fits.standard_errors[codes] = row_norms(found.root) * np.sqrt(scale)[:, None]
-        elif has_noise.any():
-            codes, found = codes[has_noise], found.take(np.flatnonzero(has_noise))
-            robust = sandwich.errors(codes, found)
-            fits.standard_errors[codes], robust_f[codes] = robust.standard_errors, robust.f
-            fits.df[codes], fits.solved[codes] = robust.df, robust.reliable
-    fits.standard_errors[np.isnan(fits.coef)] = np.nan
-    return fits if sandwich is None else replace(fits, robust_f=robust_f)
+
+def _record(
+    fits: BatchFits,
+    rows: Rows,
+    groups: Groups,
+    codes: Indices,
+    found: GroupLeastSquares,
+    sandwich: GroupSandwich | None,
+) -> None:
+    """Enter what was ``found`` for these groups in ``fits``, with their standard errors."""
+    identified, may_lose_reference = _identified(rows.design, found)
+    fits.solved[codes] = solved = found.solved & ~may_lose_reference
+    fits.ssr[codes], fits.rank[codes] = found.ssr, found.rank
+    fits.has_constant[codes] = found.has_constant
+    fits.df[codes] = df_resid = residual_df(groups.nobs[codes], found.rank)
+    fits.coef[codes] = np.where(found.kept, found.coef, np.nan)
+
+    chosen = np.flatnonzero(solved & (df_resid > 0))
+    if not len(chosen):
+        return
+    codes = codes[chosen]
+    if sandwich is None:
+        scale = found.ssr[chosen] / df_resid[chosen]
+        errors = row_norms(found.root[chosen]) * np.sqrt(scale)[:, None]
+    else:
+        assert fits.robust_f is not None
+        robust = sandwich.errors(rows, codes, found.take(chosen))
+        errors, fits.robust_f[codes], fits.df[codes] = robust.standard_errors, robust.f, robust.df
+        fits.solved[codes], fits.single_cluster[codes] = robust.reliable, robust.single_cluster
+    fits.standard_errors[codes] = np.where(identified[chosen], errors, np.nan)
+
+
+def _identified(design: Design, found: GroupLeastSquares) -> tuple[Mask, Mask]:
+    """`Estimate.identified` (groups, p), and the groups in which `leave_out_references` may act."""
+    identified, may_lose_reference = found.kept.copy(), np.zeros(len(found.kept), bool)
+    for term in design.terms if found.depends_on.any() else ():
+        involved = found.depends_on[:, :, term.span].any(axis=2)
+        involved &= is_partly_left_out(term, found.kept)[:, None]
+        identified &= ~involved
+        may_lose_reference |= involved[:, reference_columns(design, term)].any(axis=1)
+    return identified, may_lose_reference
+
+
+def batch_warnings(
+    rows: Rows, groups: Groups, fits: BatchFits
+) -> dict[type[LinformWarning], Indices]:
+    """The solved groups whose `Estimate.notes` have each kind: for rank, or a constant response."""
+    is_deficient = (fits.rank < rows.design.n_columns) | (fits.rank == groups.nobs)
+    exact = np.flatnonzero(fits.solved & (fits.ssr == 0) & (groups.nobs > 1))
+    if len(exact):
+        bounds = partial(_response_bounds, groups.split.among(exact))
+        merge: Callable[[Floats, Floats], Floats] = np.maximum
+        negated_least, most = rows.reduce(bounds, merge)
+        exact = exact[(most == -negated_least) & (fits.has_constant[exact] | (most == 0))]
+    return {
+        RankDeficiencyWarning: np.flatnonzero(fits.solved & is_deficient),
+        LinformWarning: exact,
+    }
+
+
+def _response_bounds(split: Split, part: Part) -> Floats:
+    """(2, groups): the largest -y and the largest y."""
+    codes = split.codes(part)
+    used = codes >= 0 if part.weights is None else (codes >= 0) & (part.weights > 0)
+    codes, values = codes[used].astype(np.intp), part.response()[used]
+    bounds = np.full((2, len(split)), -np.inf)
+    np.maximum.at(bounds[0], codes, -values)
+    np.maximum.at(bounds[1], codes, values)
+    return bounds
 
 
 def batch_statistics(rows: Rows, groups: Groups, fits: BatchFits) -> dict[int, dict[str, float]]:
@@ -121,7 +189,9 @@ def batch_statistics(rows: Rows, groups: Groups, fits: BatchFits) -> dict[int, d
         )
         found[code] = classical_glance(sums)
         if fits.robust_f is not None or not fits.df[code]:
-            f = np.nan if fits.robust_f is None else float(fits.robust_f[code])
+            f = found[code]["fvalue"] if fits.df[code] else np.nan
+            if fits.robust_f is not None and sums.ssr:
+                f = float(fits.robust_f[code])
             found[code] |= {"fvalue": f, "f_pvalue": f_p_value(f, sums.df_model, fits.df[code])}
     return found
 

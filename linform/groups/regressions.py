@@ -3,7 +3,8 @@
 A group is fitted separately if:
 
 - the batch's second pass is not accurate enough;
-- it has dependent columns, unless it only lacks a non-reference level or has too few rows;
+- it is the first to get some kind of warning or refusal, which only a whole fit can word;
+- a dependency involves a named reference level, or a column is too far from zero to judge one;
 - it has its own levels of a large factor, or absorbed effects, for which it drops its own
   singletons;
 - the solver is ``pinv`` or ``normal``, and the group lacks a level or would need the second pass;
@@ -13,12 +14,13 @@ A group is fitted separately if:
 - there are over about 400 columns, or at most 8 groups and 10,000 rows in all.
 
 On Parquet and Dask, the second pass, HC errors and a factor of over 20 levels each add a pass, and
-clusters two. A pass sums about 8 million cross-products, so very many wide groups take several.
+clusters two. Groups with dependent columns take those again, and exact fits up to three more. A
+pass sums about 8 million cross-products, so very many wide groups take several.
 Separate groups come to the calling process a million rows a pass; a larger one is fitted where it
 lies.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -26,6 +28,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linform.arrays import Indices
 from linform.data.changes import compared_once
 from linform.design.rows import Rows
 from linform.errors import (
@@ -33,11 +36,10 @@ from linform.errors import (
     LinformError,
     LinformWarning,
     MissingDataWarning,
-    RankDeficiencyWarning,
     counted,
     listing,
 )
-from linform.groups.batch import BatchFits, fit_batch
+from linform.groups.batch import BatchFits, batch_warnings, fit_batch
 from linform.groups.keys import Groups, find_groups, in_groups
 from linform.groups.levels import sparse_factors, without_constant_factors
 from linform.groups.separate import GroupSummary, SeparateFits
@@ -54,6 +56,8 @@ class GroupRegressions:
     ----------
     titles
         What the user calls each key column.
+    warned
+        For each kind of warning, the groups that the batch found to get it.
     fitter
         Gives any group's whole fit.
     """
@@ -65,6 +69,7 @@ class GroupRegressions:
     batch: BatchFits
     separate: dict[int, GroupSummary]
     failures: dict[int, str]
+    warned: dict[type[LinformWarning], Indices]
     fitter: SeparateFits
 
     def __getstate__(self) -> dict[str, Any]:
@@ -86,31 +91,16 @@ class GroupRegressions:
             )
             notes.append(MissingDataWarning(f"{_unkeyed(groups, self.titles)} {remedy}"))
         for kind, messages in self._warnings_by_kind().items():
-            notes.append(kind(_concerning(groups, messages, "got a warning")))
+            codes = {*messages, *self.warned.get(kind, np.zeros(0, int)).tolist()}
+            notes.append(kind(_concerning(groups, codes, messages, "got a warning")))
         if self.failures:
             outcome = "could not be fitted (see .failures)"
-            notes.append(LinformWarning(_concerning(groups, self.failures, outcome)))
+            notes.append(LinformWarning(_concerning(groups, self.failures, self.failures, outcome)))
         return notes
 
     def _warnings_by_kind(self) -> dict[type[LinformWarning], dict[int, str]]:
-        batch, names = self.batch, self.rows.design.names
+        """Those of the separate fits."""
         found: dict[type[LinformWarning], dict[int, str]] = {}
-        is_exact = batch.solved & (batch.df == 0)
-        lacks = batch.solved & ~is_exact & (batch.rank < len(names))
-        if lacking := np.flatnonzero(lacks).tolist():
-            absent = listing(np.compress(np.isnan(batch.coef[lacking[0]]), names))
-            message = (
-                f"Some columns are 0 in every row, as for a level that the group lacks: {absent}. "
-                "They are left out there, with NaN for a coefficient."
-            )
-            found[RankDeficiencyWarning] = dict.fromkeys(lacking, message)
-        if exact := np.flatnonzero(is_exact).tolist():
-            message = (
-                f"The model has {counted(len(names), 'column')} and only "
-                f"{counted(self.groups.nobs[exact[0]], 'row')}, so it can fit any response "
-                "exactly, and standard errors and tests are NaN. Use larger groups or fewer terms."
-            )
-            found.setdefault(RankDeficiencyWarning, {}).update(dict.fromkeys(exact, message))
         shared = {str(note) for note in self.rows.notes}
         for code, summary in self.separate.items():
             for note in summary.notes:
@@ -139,9 +129,15 @@ def regress_by(rows: Rows, by: Any, solver: Solver, errors: CovarianceChoice) ->
         if rows.is_wide and getattr(solver, "is_least_squares", False):
             regress(rows, solver)  # refuses, as it would for each group
         batch = fit_batch(rows, groups, solver, errors)
+    warned = batch_warnings(rows, groups, batch)
+    for codes in warned.values():
+        batch.solved[codes[:1]] = False  # its separate fit words the warning
     fitter = SeparateFits(rows, groups, own_levels, solver, errors)
-    separate, failures = fitter.summarise(np.flatnonzero(~batch.solved))
-    return GroupRegressions(rows, groups, titles, errors, batch, separate, failures, fitter)
+    refused = np.flatnonzero(batch.single_cluster)  # all for the reason that the first one gets
+    separate, failures = fitter.summarise(np.setdiff1d(np.flatnonzero(~batch.solved), refused[1:]))
+    failures |= {code: failures[int(refused[0])] for code in refused.tolist()}
+    failures = dict(sorted(failures.items()))
+    return GroupRegressions(rows, groups, titles, errors, batch, separate, failures, warned, fitter)
 
 
 def _keys(by: Any, columns: Sequence[str]) -> list[Any]:
@@ -181,10 +177,13 @@ def _unkeyed(groups: Groups, titles: list[str]) -> str:
     )
 
 
-def _concerning(groups: Groups, messages: Mapping[int, str], outcome: str) -> str:
-    codes = sorted(messages)
+def _concerning(
+    groups: Groups, codes: Collection[int], messages: Mapping[int, str], outcome: str
+) -> str:
+    """Names the groups of all ``codes``, and gives the first of the ``messages``."""
+    first = min(messages)
     return (
         f"{len(codes):,} of {counted(len(groups), 'group')} "
-        f"({listing(repr(groups.keys[code]) for code in codes)}) {outcome}. "
-        f"For {groups.keys[codes[0]]!r}: {messages[codes[0]]}"
+        f"({listing(repr(groups.keys[code]) for code in sorted(codes))}) {outcome}. "
+        f"For {groups.keys[first]!r}: {messages[first]}"
     )

@@ -36,7 +36,7 @@ def leave_out_references(
     """
     coef = np.where(least_squares.kept, solution.coef, 0.0)
     for term in design.terms:
-        if not is_partly_left_out(term, least_squares):
+        if not is_partly_left_out(term, least_squares.kept):
             continue
         is_reference = reference_columns(design, term)
         for column in np.flatnonzero(is_reference).tolist():
@@ -51,9 +51,10 @@ def leave_out_references(
     return least_squares, replace(solution, coef=coef)
 
 
-def is_partly_left_out(term: Term, least_squares: LeastSquares) -> bool:
-    kept = least_squares.kept[term.span]
-    return bool(kept.any() and not kept.all())
+def is_partly_left_out(term: Term, kept: Mask) -> Mask:
+    """For the ``kept`` columns (p,) of one fit, or those (groups, p) of many."""
+    own = kept[..., term.span]
+    return np.asarray(own.any(axis=-1) & ~own.all(axis=-1))
 
 
 def reference_columns(design: Design, term: Term) -> Mask:
@@ -81,7 +82,7 @@ def settled_dependencies(design: Design, least_squares: LeastSquares) -> Mask:
     left_out = least_squares.left_out
     settled = np.ones(len(left_out), bool)
     for term in design.terms:
-        if is_partly_left_out(term, least_squares):
+        if is_partly_left_out(term, least_squares.kept):
             is_reference, own = reference_columns(design, term), in_term(term, left_out)
             counts = np.count_nonzero(least_squares.null_space[np.ix_(is_reference, own)], axis=0)
             settled[own] = is_reference[left_out[own]] & (counts == 1)

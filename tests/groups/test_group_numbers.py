@@ -2,6 +2,7 @@
 
 import gc
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -262,7 +263,7 @@ def test_groups_of_two_rows_are_batched(single_fits):
     data = panel(500, 2)
     with pytest.warns(lf.RankDeficiencyWarning, match="500 of 500 groups.*only 2 rows"):
         table = lf.ols("y ~ x", data).fit_by("g").tidy().loc["x"]
-    assert not single_fits
+    assert single_fits == [0]
     steps = data.groupby("g")[["x", "y"]].first() - data.groupby("g")[["x", "y"]].last()
     assert_allclose(table["estimate"], steps["y"] / steps["x"], rtol=1e-9)
     assert table["std_error"].isna().all()
@@ -380,3 +381,90 @@ def test_a_level_within_one_cluster_gets_no_standard_error(term, n_clusters):
     with pytest.warns(lf.LinformWarning, match=r"1 of 12 groups \(5\).*within one cluster"):
         table = lf.ols(f"y ~ x + {term}", data).fit_by("g", cluster="firm").tidy()
     assert set(table[table["std_error"].isna()]["g"]) == {5}
+
+
+def small_integers(seed, sizes, count=40):
+    """Groups of a few rows, many of them with a constant column or a response fitted exactly."""
+    rng = np.random.default_rng(seed)
+    g = np.arange(count).repeat(rng.choice(sizes, count))
+    x, z, y = rng.integers(0, 3, (3, len(g)))
+    firm = np.arange(len(g)) % 5  # more clusters than columns
+    treated = rng.random(len(g)) < rng.choice([0, 0, 0.5, 1], count)[g]
+    data = pd.DataFrame({"g": g, "x": x, "z": z / 10 + 7, "y": y + 20, "treated": treated * 1})
+    return data.assign(f=rng.choice(list("abc"), len(g)), firm=firm, w=rng.integers(1, 4, len(g)))
+
+
+def assert_as_alone(formula, data, **options):
+    """The numbers, the NaNs, the failures and the warnings."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        fits = lf.wls(formula, data, weights="w").fit_by("g", **options)
+    alone, warned = {}, {}
+    for group, rows in data.groupby("g"):
+        with warnings.catch_warnings(record=True, action="always") as own, suppress(lf.DataError):
+            alone[group] = lf.wls(formula, rows, weights="w").fit(**options)
+        for each in own:
+            warned.setdefault(each.category, {}).setdefault(group, str(each.message))
+    assert list(fits) == list(alone)
+    expected = pd.concat([fit.tidy() for fit in alone.values()])
+    assert_allclose(fits.tidy().iloc[:, 1:3], expected.iloc[:, :2], rtol=1e-9, atol=1e-11)
+    expected = pd.concat([fit.glance() for fit in alone.values()])
+    assert_allclose(fits.glance().iloc[:, 1:], expected, rtol=1e-6, atol=1e-11)
+    found = [(each.category, str(each.message)) for each in caught]
+    found = {kind: text for kind, text in found if "got a warning" in text}
+    assert found.keys() == warned.keys()
+    for kind, messages in warned.items():
+        assert found[kind].startswith(f"{len(messages)} of ")
+        assert found[kind].endswith(f"For {min(messages)}: {messages[min(messages)]}")
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"cov_type": "HC1"}, {"cov_type": "HC3"}, {"cluster": "firm"}]
+)
+@pytest.mark.parametrize(
+    ("seed", "formula"),
+    list(enumerate(["y ~ x", "y ~ z * treated", "y ~ x + I(x**2)", "y ~ 0 + x + treated"])),
+)
+def test_dependent_columns_and_exact_fits_get_what_they_would_alone(seed, formula, options):
+    assert_as_alone(formula, small_integers(seed, [1, 2, 3, 4, 8]), **options)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + treated", "y ~ x * treated", "y ~ f + x"])
+@pytest.mark.parametrize("size", [2, 3, 8])
+def test_dependent_columns_and_exact_fits_are_batched(formula, size, single_fits):
+    with warnings.catch_warnings(action="ignore", category=lf.LinformWarning):
+        lf.ols(formula, small_integers(0, [size], count=300)).fit_by("g")
+    assert len(single_fits) <= 2
+
+
+@pytest.mark.parametrize(
+    "formula", ["y ~ f * x", "y ~ 0 + x + f", "y ~ C(f, Sum)", "y ~ x + x:C(f, Treatment('b'))"]
+)
+def test_a_factor_that_loses_a_column_is_identified_as_it_would_be_alone(formula):
+    with pytest.warns(lf.LinformWarning):
+        fits = lf.ols(formula, small_integers(1, [3, 5, 8])).fit_by("g")
+    expected = pd.concat([fit.tidy() for fit in fits.values()])
+    assert_allclose(fits.tidy().iloc[:, 1:3], expected.iloc[:, :2], rtol=1e-9, atol=1e-11)
+
+
+@pytest.mark.parametrize("column", ["z", "y"])
+def test_what_the_common_centre_rounds_away_is_not_constant(column):
+    data = panel(12, 6)
+    data[column] += 100
+    data.loc[data["g"] == 5, column] *= 1e-40
+    table = lf.ols("y ~ z", data).fit_by("g").tidy().query("g == 5")
+    rows = data[data["g"] == 5]
+    assert_exact(table, ExactFit.of([fractions(np.ones(6)), fractions(rows["z"])], rows["y"]))
+
+
+@pytest.mark.parametrize("use_correction", [True, False])
+def test_groups_in_a_single_cluster_are_refused_together(use_correction, single_fits):
+    data = panel(12, 14)
+    data.loc[data["g"] > 7, "firm"] = 0
+    data.loc[data["g"] == 9, "y"] = 3.0
+    options = {"groups": "firm", "use_correction": use_correction}
+    with pytest.warns(lf.LinformWarning, match="4 of 12 groups.*could not be fitted"):
+        fits = lf.ols("y ~ x", data).fit_by("g", cov_type="cluster", cov_kwds=options)
+    with pytest.raises(lf.DataError) as refusal:
+        lf.ols("y ~ x", data[data["g"] == 11]).fit(cov_type="cluster", cov_kwds=options)
+    assert fits.failures == dict.fromkeys(range(8, 12), str(refusal.value))
+    assert single_fits == [8]
