@@ -4,6 +4,7 @@ Otherwise a row's value in an expression would depend on how it happens to be st
 zone, or on whether a gap in another row turned its integer into a float.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -166,6 +167,20 @@ def _as_decimals(values: Any) -> Floats:
         wide[pending[is_same]] = rounded[is_same]
         pending = pending[~is_same]
     return np.asarray(wide)
+
+
+def in_other_precision(numbers: Sequence[Any]) -> dict[float, int]:
+    """Each float as the other precision holds it, with its position: 0.1 for 0.10000000149.
+
+    It goes both ways. A float with more digits than float32 can tell is left out.
+    """
+    wide = np.array([each if isinstance(each, float) else np.nan for each in numbers])
+    with np.errstate(over="ignore"):
+        narrow = wide.astype(np.float32)
+    decimals = _as_decimals(narrow)
+    others = np.where(wide == decimals, narrow, decimals)
+    places = np.flatnonzero((wide == decimals) != (wide == narrow))
+    return dict(zip(others[places].tolist(), places.tolist(), strict=True))
 
 
 def _stored_as(dtype: Any, values: Any) -> Any:

@@ -16,6 +16,7 @@ import patsy
 
 from linform import limits
 from linform.arrays import Floats, Indices
+from linform.data.column_types import in_other_precision
 from linform.data.columns import kind_of
 from linform.data.times import as_held, printed
 from linform.errors import FormulaError, listing
@@ -85,10 +86,12 @@ class Contrast:
 
     @cached_property
     def positions(self) -> dict[Any, int]:
-        """Each level's number. A date or a time of day is also found as a column holds it."""
+        """Each level's number. A date, a time or a float is also found as a column may hold it."""
         places = dict(zip(self.levels, range(len(self.levels)), strict=True))
         if self.levels and isinstance(self.levels[0], date | time):
             places |= {same: at for level, at in places.items() for same in _same_time(level)}
+        elif any(isinstance(level, float) for level in self.levels):
+            places = in_other_precision(self.levels) | places
         return places
 
     def width(self, full: bool) -> int:

@@ -325,3 +325,14 @@ def test_float32_becomes_the_decimal_that_it_prints_as():
     stored = np.r_[spread, spread.round(2), 0, np.inf, np.nan].astype(np.float32)
     converted = ColumnType.of(spread).converted(stored, "v", exact=True)
     np.testing.assert_array_equal(converted, [float(str(value)) for value in stored])
+
+
+@pytest.mark.parametrize("term", ["C(v, Treatment(0.3))", "C(v, levels=[0.3, 0.1, 0.7])"])
+def test_a_float32_level_is_named_by_its_decimal(term, tmp_path):
+    typed = DATA.assign(v=np.array([0.1, 0.3, 0.7])[_row % 3])
+    expected = smf.ols(f"y ~ x * {term}", typed).fit()
+    stored = typed.astype({"v": np.float32})
+    for fit in with_copies(lf.ols(f"y ~ x * {term}", stored).fit(), tmp_path):
+        assert_allclose(np.sort(fit.params), np.sort(expected.params))
+        assert_allclose(fit.predict(typed), expected.fittedvalues)
+        assert_allclose(fit.slopes("x", at={"v": 0.3}).estimate, expected.params["x"])
