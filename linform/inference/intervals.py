@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from linform.arrays import Floats, Indices
+from linform.arrays import Floats, Indices, Mask
 from linform.design.learning import open_new_rows
 from linform.design.model_frame import ModelFrame
 from linform.design.part import Part
@@ -34,11 +34,30 @@ from linform.inference.prediction import (
 from linform.inference.retransformation import Retransformation
 from linform.linalg.absorbed_effects import DummyBasis
 from linform.linalg.blocks import Block
+from linform.linalg.linear_functions import MeanRow
 from linform.linalg.null_space import NEGLIGIBLE, NullVectors
 from linform.linalg.predictor import Predictor
+from linform.linalg.triangular import row_norms
 
 # A mean that leans on a row of leverage 1 owes it more than this share of its variance.
 _LEANING_SHARE = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class _OwnDummies:
+    """Finds the rows whose mean rests on a cluster's own dummy: see `Covariance.cancelled`.
+
+    ``combination`` (features,) is a sum of those dummies. It is zero in a row that has none, and
+    ``average`` in one that averages over the clusters, in both cases to within ``rounding``.
+    """
+
+    combination: Floats
+    average: float
+    rounding: float
+
+    def carry(self, block: Block) -> Mask:
+        values = block.times(self.combination[: block.n_features])
+        return np.asarray(np.minimum(abs(values), abs(values - self.average)) > self.rounding)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +69,7 @@ class MeanVariance:
     unit: float = 1.0
     floor: float = 0.0
     undefined: NullVectors | None = None
+    own_dummies: _OwnDummies | None = None
 
     @classmethod
     def of(cls, estimate: Estimate, covariance: Covariance) -> "Variance":
@@ -63,13 +83,20 @@ class MeanVariance:
         if dummies:
             return AbsorbedMeanVariance.of(estimate, covariance, dummies)
         mean_leverage = max(estimate.rank, 1) / estimate.response.weight
-        undefined = None
+        undefined, own_dummies, floor = None, None, NEGLIGIBLE * mean_leverage**0.5
         if covariance.undefined is not None and len(covariance.undefined):
-            floor = NEGLIGIBLE * mean_leverage**0.5
             undefined = NullVectors.of(basis @ covariance.undefined.T, floor)
+        if covariance.cancelled is not None:
+            (cancelled,) = covariance.cancelled
+            average = MeanRow(least_squares, estimate.response.weight).direction @ cancelled
+            own_dummies = _OwnDummies(basis @ cancelled, float(average), floor)
         unit = float(np.abs(covariance.meat).max()) or 1.0
         matrix = basis @ (covariance.meat / unit) @ basis.T
-        return cls(matrix, unit, NEGLIGIBLE * mean_leverage, undefined)
+        return cls(matrix, unit, NEGLIGIBLE * mean_leverage, undefined, own_dummies)
+
+    @property
+    def has_own_dummies(self) -> bool:
+        return self.own_dummies is not None
 
     def at(self, block: Block) -> Floats:
         if self.matrix is None:
@@ -81,6 +108,8 @@ class MeanVariance:
         variance[variance < -self.floor] = np.nan
         if self.undefined is not None:
             variance[~self.undefined.vanish(block)] = np.nan
+        if self.own_dummies is not None:
+            variance[self.own_dummies.carry(block)] = np.nan
         return self.unit * np.maximum(variance, 0)
 
 
@@ -89,12 +118,14 @@ class AbsorbedMeanVariance:
     """`MeanVariance` where a sandwich meets absorbed effects. It takes one more pass.
 
     ``directions`` (features, p) gives a block's rows of Q, and the ``meat`` is in ``unit``.
+    ``cancelled`` is the covariance's, for clusters that have their own dummies before the bar.
     """
 
     directions: Floats
     basis: DummyBasis
     meat: LevelMeat
     unit: float
+    cancelled: Floats | None
 
     @classmethod
     def of(
@@ -110,7 +141,12 @@ class AbsorbedMeanVariance:
         projection, unit = scaled_projection(estimate)
         scored = estimate.on_joint_rows() if estimate.stages else estimate
         meat = sandwich.level_meat(scored, LevelScores(projection, basis))
-        return cls(estimate.predictor.directions(estimate.least_squares), basis, meat, unit**2)
+        directions = estimate.predictor.directions(estimate.least_squares)
+        return cls(directions, basis, meat, unit**2, covariance.cancelled)
+
+    @property
+    def has_own_dummies(self) -> bool:
+        return self.cancelled is not None or any(map(np.any, self.meat.cancelled.values()))
 
     def at(self, block: Block) -> Floats:
         assert block.absorbed
@@ -123,6 +159,10 @@ class AbsorbedMeanVariance:
         unknown = variance < -NEGLIGIBLE * classical
         if alone := self.meat.undefined:
             unknown |= alone.variances(self.basis, rows, codes) > _LEANING_SHARE * classical
+        for factor, is_cancelled in self.meat.cancelled.items():
+            unknown |= is_cancelled[codes[factor]]
+        if self.cancelled is not None:
+            unknown |= row_norms(rows @ self.cancelled.T) > NEGLIGIBLE * np.sqrt(classical)
         return np.where(unknown, np.nan, self.unit * np.maximum(variance, 0))
 
 
@@ -186,16 +226,19 @@ class Intervals:
             noise: Floats = self.noise / part.on_usable(weights)
         return noise
 
-    def moments(self, part: Part) -> dict[str, Floats]:
-        """The mean, its standard error, and that of a new observation."""
+    def moment(self, name: str, part: Part) -> Floats:
+        """The mean, its standard error, or that of a new observation."""
         mean, mean_se, obs_se = self._on_model_scale(part)
+        if name != "mean":
+            self._warn_of_own_dummies(mean, mean_se)
         if back := self.back:
             slope = back.slope(mean)
             mean, mean_se, obs_se = back.mean(mean), slope * mean_se, slope * obs_se
-        return {"mean": mean, "mean_se": mean_se, "obs_se": obs_se}
+        return {"mean": mean, "mean_se": mean_se, "obs_se": obs_se}[name]
 
     def columns(self, part: Part, critical_in: CriticalValues) -> dict[str, Floats]:
         (mean, mean_se, obs_se), critical = self._on_model_scale(part), critical_in(part)
+        self._warn_of_own_dummies(mean, mean_se)
         mean_ci = mean - critical * mean_se, mean + critical * mean_se
         obs_ci = mean - critical * obs_se, mean + critical * obs_se
         if back := self.back:
@@ -214,6 +257,17 @@ class Intervals:
     def warn_if_lacking(self) -> None:
         if self.lacking:
             warn(LinformWarning(f"obs_ci_lower and obs_ci_upper are NaN. {self.lacking}"))
+
+    def _warn_of_own_dummies(self, mean: Floats, mean_se: Floats) -> None:
+        if self.variance.has_own_dummies and (np.isnan(mean_se) & ~np.isnan(mean)).any():
+            warn(
+                LinformWarning(
+                    "Standard errors and intervals are NaN for a row in a level that lies within "
+                    "one cluster or period, where the residuals cancel and hide its noise. The "
+                    "means hold, and predict() gives them alone. Changes within a level keep "
+                    "their intervals: see slopes() and t_test()."
+                )
+            )
 
     def _on_model_scale(self, part: Part) -> tuple[Floats, Floats, Floats]:
         with np.errstate(all="ignore"):
@@ -330,4 +384,4 @@ class Prediction:
         return self._rows.per_row(compute, pad=self._pad)
 
     def _moment(self, name: str) -> Floats:
-        return np.array(self._rows.per_row(self._intervals.moments, pad=self._pad)[name])
+        return np.array(self._rows.per_row(partial(self._intervals.moment, name), pad=self._pad))

@@ -1,5 +1,8 @@
 """Intervals for predictions under absorbed effects are those of the regression with dummies."""
 
+import warnings
+from itertools import product
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -22,12 +25,24 @@ COVARIANCES = {
     "HAC": ("HAC", {"maxlags": 3, "use_correction": True}),
     "Driscoll-Kraay": ("HAC", {"maxlags": 2, "time": "town"}),
 }
+OWN_LEVEL = "a level that lies within one cluster"
+ignore_own_levels = pytest.mark.filterwarnings(f"ignore:.*{OWN_LEVEL}")
+
+
+def in_one_cluster(data, factors, options):
+    """Which rows have a level that lies within one cluster or period."""
+    clusters = np.atleast_1d(options.get("groups", options.get("time", [])))
+    found = np.zeros(len(data), bool)
+    for factor, cluster in product(factors, clusters):
+        found |= data.groupby(factor)[cluster].transform("nunique").to_numpy() == 1
+    return found
 
 
 def dummy_variances(data, factors, cov_type, options):
     """xᵀVx for each row, and for the first with the average of every factor's effects."""
     x = np.column_stack([data.x, data.z, dummies(data, factors)])
     options = dict(options or {})
+    is_hidden = np.append(in_one_cluster(data, factors, options), False)
     if "time" in options:
         cov_type = "hac-groupsum"
         options |= {"time": data.town.to_numpy(), "use_correction": False}
@@ -37,9 +52,10 @@ def dummy_variances(data, factors, cov_type, options):
     fit = sm.OLS(data.y * roots, x * roots[:, None]).fit(cov_type=cov_type, cov_kwds=options)
     x = np.vstack([x, [*x[0, :2], *np.average(x[:, 2:], 0, data.w)]])
     variances = np.einsum("ij,ij->i", x @ fit.cov_params().to_numpy(), x)
-    return np.where(variances < 0, np.nan, variances)
+    return np.where(is_hidden | (variances < 0), np.nan, variances)
 
 
+@ignore_own_levels
 @pytest.mark.parametrize("factors", [["worker"], ["year", "worker", "firm"]])
 @pytest.mark.parametrize("kind", COVARIANCES)
 def test_robust_intervals(kind, factors, monkeypatch):
@@ -55,6 +71,7 @@ def test_robust_intervals(kind, factors, monkeypatch):
     assert_allclose(found, dummy_variances(used, factors, *COVARIANCES[kind]), rtol=1e-8)
 
 
+@ignore_own_levels
 @pytest.mark.parametrize("kind", ["HC3", "two-way", "HAC", "Driscoll-Kraay"])
 def test_robust_intervals_of_a_stream_with_an_empty_partition(kind):
     data = without_singletons(jobs(1, workers=40), ["worker", "year"]).reset_index(drop=True)
@@ -83,8 +100,38 @@ def test_clustered_intervals_take_the_factor_of_the_slopes():
     data = without_singletons(jobs(1), ["worker", "year"])
     fit = lf.wls("y ~ x + z | worker + year", data, weights="w").fit(cluster="worker")
     n, g, k = len(data), data.worker.nunique(), 2 + data.year.nunique()
-    plain = dummy_variances(data, ["worker", "year"], *COVARIANCES["nested"])[:-1]
-    assert_allclose(fit.get_prediction().var_pred_mean, plain * g / (g - 1) * (n - 1) / (n - k))
+    plain = dummy_variances(data, ["worker", "year"], *COVARIANCES["nested"])[-1]
+    average = fit.get_prediction(data.head(1).assign(worker=-5, year=-5), unseen="mean")
+    assert_allclose(average.var_pred_mean, plain * g / (g - 1) * (n - 1) / (n - k))
+
+
+@pytest.mark.parametrize("effects", ["| year + worker", "+ C(year) + C(worker, Sum)"])
+def test_only_means_in_a_level_within_one_cluster_have_no_interval(effects):
+    data = without_singletons(jobs(1, workers=40), ["worker", "year"])
+    data["town"] = data.town.mask(data.worker % 2 == 0, data.worker % 3)
+    data["town"] = data.town.mask(data.year == data.year.max(), 0)
+    covariance = COVARIANCES["crossed"]
+    fit = lf.wls(f"y ~ x + z {effects}", data, weights="w").fit()
+    with warnings.catch_warnings(action="ignore"):
+        fit = fit.get_robustcov_results(covariance[0], **covariance[1])
+    new = pd.concat([data, data.head(1).assign(worker=-5, year=-5)])
+    prediction = fit.get_prediction(new, unseen="mean")
+    assert np.isfinite(prediction.predicted_mean).all()
+    with pytest.warns(lf.LinformWarning, match=OWN_LEVEL):
+        found = prediction.summary_frame()
+    expected = dummy_variances(data, ["worker", "year"], *covariance)
+    assert 0.2 < np.isnan(expected).mean() < 0.8
+    assert_allclose(found.mean_se**2, expected, rtol=1e-8)
+    assert found.obs_ci_upper.isna().tolist() == np.isnan(expected).tolist()
+
+
+@ignore_own_levels
+@pytest.mark.parametrize("cov_type", ["cluster", "CR2"])
+def test_a_saved_fit_gives_no_interval_for_a_cluster_with_its_own_dummy(cov_type, tmp_path):
+    data = jobs(1, workers=20)
+    data = pd.concat([data, data.head(1).assign(worker=99)], ignore_index=True)
+    lf.ols("y ~ x + C(worker)", data).fit(cov_type=cov_type, cluster="worker").save(tmp_path / "f")
+    assert np.isnan(lf.load(tmp_path / "f").get_prediction(data).se_mean).all()
 
 
 def test_only_means_that_lean_on_a_row_of_leverage_one_have_no_interval():

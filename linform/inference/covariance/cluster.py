@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -65,7 +66,8 @@ class Clustered(Sandwich):
         totals = level_totals(rows, columns, scores)
         counts = [each.shape[0] for each in totals]
         factors = np.repeat(self._factors(estimate, rows, columns, counts), counts)
-        return scores.meat(sparse.vstack(totals, "csr"), sparse.diags_array(factors))
+        meat = scores.meat(sparse.vstack(totals, "csr"), sparse.diags_array(factors))
+        return replace(meat, cancelled=scores.cancelled_levels(totals[: len(columns)]))
 
     def _factors(
         self, estimate: Estimate, rows: Rows, columns: Sequence[Grouping], counts: Sequence[int]

@@ -54,7 +54,7 @@ class Covariance:
         (m, p): directions of unit length whose variance is unknown.
     cancelled
         (1, p): a direction in which each cluster's scores cancel (`own_dummies`). What leans on it
-        gets no test. A fitted mean keeps its interval, which takes the cluster's level as known.
+        gets no test and no interval, unless it is a mean over all the clusters.
     principal
         Orthogonal axes and the meat on them, where ``meat`` loses digits in its small directions.
     settings

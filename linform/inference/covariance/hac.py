@@ -7,7 +7,7 @@ Moving sums would fill in the zeros of a large factor, so there the rows are pai
 
 from collections.abc import Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from numbers import Real
 from operator import add
@@ -89,7 +89,9 @@ class NeweyWest(Sandwich):
             meat = estimate.rows.reduce(partial(_LevelMovingSums.of_part, scores, self.lags)).meat
         else:
             rows, time = Grouping.of(estimate.rows, "time", self.time, "time")
-            meat = _LevelMovingSums.of(scores, self.lags, *level_totals(rows, [time], scores)).meat
+            totals = level_totals(rows, [time], scores)
+            meat = _LevelMovingSums.of(scores, self.lags, *totals).meat
+            meat = replace(meat, cancelled=scores.cancelled_levels(totals))
         return meat * self._factor(estimate)
 
     def _factor(self, estimate: Estimate) -> float:

@@ -8,19 +8,21 @@ Here q is the row of Q, f the m `DummyBasis.deviations`, S their cross-products 
 weight. A row lies in one level, so of the levels' own block of the meat only the diagonal is used.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from linform.arrays import Floats, Indices
+from linform.arrays import Floats, Indices, Mask
 from linform.linalg.absorbed_effects import DummyBasis
 from linform.linalg.blocks import Block
 from linform.linalg.projection import Projection
 
 _CELLS_AT_ONCE = 2**21
+#: As a share of the residual variance: a variance that is zero but for rounding.
+CANCELLED = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,8 @@ class LevelMeat:
         product fills in where levels cross clusters, so only the wanted rows of it are formed.
     undefined
         The meat of unit scores in the rows whose noise cannot be measured, if there are any.
+    cancelled
+        By factor, the levels whose residuals cancel in every cluster: see `own_dummies`.
     """
 
     dense: Floats
@@ -43,6 +47,7 @@ class LevelMeat:
     crossed: Any
     members: Any = None
     undefined: "LevelMeat | None" = None
+    cancelled: Mapping[int, Mask] = field(default_factory=dict)
 
     def __add__(self, other: "LevelMeat") -> "LevelMeat":
         crossed = self._crossed(slice(None)) + other._crossed(slice(None))
@@ -100,6 +105,21 @@ class LevelScores:
         scores = sparse.hstack([sparse.csr_array(each) for each in columns], "csr")
         scores.data *= sizes.repeat(np.diff(scores.indptr))
         return scores
+
+    def cancelled_levels(self, groupings: Sequence[Any]) -> dict[int, Mask]:
+        """`LevelMeat.cancelled`, from each grouping's totals. The average level is not among them."""
+        basis, p = self.basis, self.projection.basis.shape[1]
+        factors, width = [basis.largest, *basis.others], p + len(basis.inverse)
+        weights = [basis.level_weights[factor] for factor in factors]
+        squares = []
+        for totals in groupings:
+            # Σ w·e by cluster and level: undo the division by nₗ, and the deviations.
+            largest = totals[:, width:-1] @ sparse.diags_array(weights[0])
+            sums = sparse.hstack([largest, totals[:, p:width] + largest @ basis.shares])
+            squares.append(sums.power(2).sum(axis=0))
+        is_cancelled = np.min(squares, axis=0) < CANCELLED * np.concatenate(weights)
+        by_factor = np.split(is_cancelled, np.cumsum([len(each) for each in weights]))
+        return {factor: np.append(by_factor[n], False) for n, factor in enumerate(factors)}
 
     def meat(self, totals: Any, kernel: Any = None) -> LevelMeat:
         """TᵀKT, for rows of scores T and a symmetric sparse K, which is by default the identity."""

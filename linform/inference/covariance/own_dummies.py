@@ -18,13 +18,14 @@ from linform.expressions.syntax import quote
 from linform.inference.cells import cell_shape, coding_by_cell, is_margin
 from linform.inference.covariance.covariance import Covariance, is_undefined, listed_coefficients
 from linform.inference.covariance.hc import Heteroskedastic
+from linform.inference.covariance.level_meat import CANCELLED
 from linform.inference.covariance.sandwich import Scores, scaled_projection
 from linform.inference.estimate import Estimate
 from linform.linalg.linear_functions import column_effects
 from linform.linalg.triangular import row_norms
 
-# As shares of the residual variance: a variance that is zero but for rounding, and one that is not.
-_CANCELLED, _PRESENT = 1e-12, 1e-9
+# As a share of the residual variance: a variance that is more than rounding.
+_PRESENT = 1e-9
 
 
 def cancelled_direction(estimate: Estimate, squared_totals: Sequence[Floats]) -> Floats | None:
@@ -41,12 +42,12 @@ def cancelled_direction(estimate: Estimate, squared_totals: Sequence[Floats]) ->
     columns = columns[columns.any(axis=1)]
     columns /= row_norms(columns)[:, None]
     least = np.min([_variances(columns, squares) for squares in squared_totals], axis=0)
-    if not len(columns := columns[least < _CANCELLED]):
+    if not len(columns := columns[least < CANCELLED]):
         return None
     # Residuals that are all zero, as where no control takes a treatment, hide nothing.
     projection = scaled_projection(estimate)[0]
     by_row = Heteroskedastic("HC0", {}).meat(estimate, Scores(projection)).matrix
-    if not len(columns := columns[_variances(columns, by_row) > _PRESENT]):
+    if _variances(columns, by_row).max() <= _PRESENT:
         return None
     combination: Floats = np.random.default_rng(0).uniform(1, 2, (1, len(columns))) @ columns
     return combination / row_norms(combination)
@@ -70,7 +71,7 @@ def own_dummy_notes(
 
 def _is_singular(meat: Floats) -> bool:
     try:
-        np.linalg.cholesky(meat - _CANCELLED * np.eye(len(meat)))
+        np.linalg.cholesky(meat - CANCELLED * np.eye(len(meat)))
     except np.linalg.LinAlgError:
         return True
     return False
