@@ -1,6 +1,6 @@
-"""Which absorbed factors are nested in the clusters, and so cost no degrees of freedom there."""
+"""Which factors are nested in the clusters. Absorbed ones then cost no degrees of freedom."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,9 @@ from linform.design.grouping import Labels, group_rows
 from linform.design.part import Part
 from linform.design.rows import Rows
 from linform.linalg.dummy_regression import DummyRegression
+
+# The rows' levels in each of some factors.
+_LevelsIn = Callable[[Part], Sequence[Indices]]
 
 
 def nested_factors(rows: Rows, clusters: Sequence[object]) -> list[bool]:
@@ -27,19 +30,37 @@ def nested_factors(rows: Rows, clusters: Sequence[object]) -> list[bool]:
     others = [given for given in clusters if not any(each.is_column(given) for each in factors)]
     if all(nested) or not others:
         return nested
-    found = rows.reduce(partial(_level_clusters, clusters=others), _merge_level_clusters)
-    return [nested[n] or any(pairs is not None for pairs in found[n::size]) for n in range(size)]
+    found = _are_nested(rows, _absorbed_levels, others)
+    return [known or is_nested for known, is_nested in zip(nested, found, strict=True)]
 
 
-def _level_clusters(part: Part, clusters: Sequence[object]) -> list[Labels | None]:
-    """By grouping, then by factor: each level with its cluster, or None if a level has two."""
+def is_nested_variable(rows: Rows, code: str, clusters: object) -> bool:
+    """The same for a factor before the bar, and one grouping."""
+    return _are_nested(rows, lambda part: [part.levels(code)], [clusters])[0]
+
+
+def _absorbed_levels(part: Part) -> Sequence[Indices]:
     assert part.absorbed
+    return part.absorbed.codes
+
+
+def _are_nested(rows: Rows, levels_in: _LevelsIn, clusters: Sequence[object]) -> list[bool]:
+    summarise = partial(_level_clusters, levels_in=levels_in, clusters=clusters)
+    found = rows.reduce(summarise, _merge_level_clusters)
+    size = len(found) // len(clusters)
+    return [any(pairs is not None for pairs in found[n::size]) for n in range(size)]
+
+
+def _level_clusters(
+    part: Part, levels_in: _LevelsIn, clusters: Sequence[object]
+) -> list[Labels | None]:
+    """By grouping, then by factor: each level with its cluster, or None if a level has two."""
     counted: slice | Indices = slice(None) if part.weights is None else part.weights > 0
     found: list[Labels | None] = []
     for given in clusters:
         codes, labels = group_rows([part.column(given) if isinstance(given, str) else given])
         codes = codes[counted]
-        for levels in part.absorbed.codes:
+        for levels in levels_in(part):
             levels = levels[counted]
             own = np.full(levels.max(initial=0) + 1, -1)
             own[levels] = codes

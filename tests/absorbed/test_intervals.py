@@ -1,6 +1,8 @@
 """Intervals for predictions under absorbed effects are those of the regression with dummies."""
 
+import re
 import warnings
+from functools import partial
 from itertools import product
 
 import dask.dataframe as dd
@@ -25,7 +27,7 @@ COVARIANCES = {
     "HAC": ("HAC", {"maxlags": 3, "use_correction": True}),
     "Driscoll-Kraay": ("HAC", {"maxlags": 2, "time": "town"}),
 }
-OWN_LEVEL = "a level that lies within one cluster"
+OWN_LEVEL = "a level that lies within one (cluster|period)"
 ignore_own_levels = pytest.mark.filterwarnings(f"ignore:.*{OWN_LEVEL}")
 
 
@@ -132,6 +134,36 @@ def test_a_saved_fit_gives_no_interval_for_a_cluster_with_its_own_dummy(cov_type
     data = pd.concat([data, data.head(1).assign(worker=99)], ignore_index=True)
     lf.ols("y ~ x + C(worker)", data).fit(cov_type=cov_type, cluster="worker").save(tmp_path / "f")
     assert np.isnan(lf.load(tmp_path / "f").get_prediction(data).se_mean).all()
+
+
+@ignore_own_levels
+@pytest.mark.parametrize("as_source", [pd.DataFrame.copy, partial(dd.from_pandas, npartitions=3)])
+def test_absorbed_years_do_not_hide_the_clusters_own_dummies(as_source):
+    data = without_singletons(jobs(1, workers=40), ["worker", "year"]).reset_index(drop=True)
+    model = lf.wls("y ~ x + z + C(worker) | year", as_source(data), weights="w")
+    fit = model.fit("qr", *COVARIANCES["nested"])
+    assert fit.bse.dropna().index.tolist() == ["x", "z"]
+    new = pd.concat([data, data.head(1).assign(worker=-5, year=-5)])
+    expected = dummy_variances(data, ["worker", "year"], *COVARIANCES["nested"])
+    assert_allclose(fit.get_prediction(new, unseen="mean").var_pred_mean, expected)
+    adjusted = model.fit(cov_type="CR2", cluster="worker")
+    assert adjusted.bse.dropna().index.tolist() == ["x", "z"]
+    by_year = lf.ols("y ~ x + C(year) | worker", as_source(data))
+    assert by_year.fit("qr", "HAC", {"maxlags": 1, "time": "year"}).bse.count() == 1
+
+
+@pytest.mark.parametrize(
+    ("fitter", "formula", "advice", "mended"),
+    [
+        (lf.ols, "y ~ x + C(worker) | year", "add `+ worker` to the", "y ~ x | year + worker"),
+        (lf.iv, "y ~ C(worker) | x ~ I(x + z)", "put `| worker`", "y ~ 1 | worker | x ~ I(x + z)"),
+    ],
+)
+def test_the_advice_to_absorb_suits_a_formula_that_has_a_bar(fitter, formula, advice, mended):
+    data = without_singletons(jobs(1, workers=40), ["worker", "year"])
+    with pytest.warns(lf.LinformWarning, match=re.escape(advice)):
+        with_dummies = fitter(formula, data).fit(cluster="worker")
+    assert_allclose(fitter(mended, data).fit(cluster="worker").params, with_dummies.params["x"])
 
 
 def test_only_means_that_lean_on_a_row_of_leverage_one_have_no_interval():

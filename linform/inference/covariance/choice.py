@@ -76,7 +76,7 @@ class CovarianceChoice:
             df=df if meat.df is None else meat.df,
             use_t=self.use_t,
             undefined=meat.undefined,
-            cancelled=cancelled_direction(estimate, meat.squared_totals),
+            cancelled=cancelled_direction(estimate, meat),
             principal=principal,
             settings=settings,
         )

@@ -19,7 +19,7 @@ from linform.inference.covariance.covariance import (
     standard_errors,
 )
 from linform.inference.covariance.level_meat import LevelMeat, LevelScores
-from linform.inference.covariance.own_dummies import own_dummy_notes
+from linform.inference.covariance.own_dummies import nested_columns, own_dummy_notes
 from linform.inference.covariance.sandwich import Meat, Sandwich, Scores, register
 from linform.inference.covariance.totals import Grouping, level_totals, squared_totals
 from linform.inference.estimate import Estimate
@@ -59,7 +59,8 @@ class Clustered(Sandwich):
         meat: Any = sum(squares * by for (squares, _), by in zip(sums, factors, strict=True))
         df = min(counts) - 1 if self.corrects_df else None
         own = tuple(squares for squares, _ in sums[: len(columns)])
-        return Meat(meat, description, df, squared_totals=own)
+        nested = nested_columns(estimate, rows, columns, counts)
+        return Meat(meat, description, df, squared_totals=own, own_dummies=nested)
 
     def level_meat(self, estimate: Estimate, scores: LevelScores) -> LevelMeat:
         rows, columns = self.on_rows(estimate.rows)

@@ -14,6 +14,7 @@ from linform.design.rows import Rows
 from linform.errors import LinformError, counted
 from linform.inference.covariance.cluster import Clustered, describe_clusters
 from linform.inference.covariance.hat_blocks import HatBlocks
+from linform.inference.covariance.own_dummies import nested_columns
 from linform.inference.covariance.sandwich import Meat, Sandwich, Scores, register
 from linform.inference.covariance.satterthwaite import ScoreCovarianceSum
 from linform.inference.covariance.totals import squared_totals
@@ -67,6 +68,7 @@ class BellMcCaffrey(Clustered):
             df=count - 1,
             score_covariances=covariances.result(),
             squared_totals=(squares,),
+            own_dummies=nested_columns(estimate, rows, [grouping], [count]),
         )
 
     def statsmodels_options(self, rows: Rows) -> dict[str, Any]:

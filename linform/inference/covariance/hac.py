@@ -25,7 +25,7 @@ from linform.design.rows import Rows
 from linform.errors import DataError, LinformError, counted
 from linform.inference.covariance.covariance import Covariance
 from linform.inference.covariance.level_meat import LevelMeat, LevelScores
-from linform.inference.covariance.own_dummies import own_dummy_notes
+from linform.inference.covariance.own_dummies import nested_columns, own_dummy_notes
 from linform.inference.covariance.sandwich import Meat, Sandwich, Scores, register
 from linform.inference.covariance.totals import Grouping, level_totals, ordered_totals
 from linform.inference.estimate import Estimate
@@ -79,7 +79,8 @@ class NeweyWest(Sandwich):
         if count < estimate.nobs:
             description += f", summed at each of {count:,} times (Driscoll-Kraay)"
         df = count - 1 if count - 1 < estimate.df_resid else None
-        return Meat(squares * factor, description, df, squared_totals=(squares * factor,))
+        meat, nested = squares * factor, nested_columns(estimate, rows, [time], [count])
+        return Meat(meat, description, df, squared_totals=(meat,), own_dummies=nested)
 
     def notes(self, estimate: Estimate, covariance: Covariance) -> Iterator[str]:
         return own_dummy_notes(estimate, covariance, "period", self.time)

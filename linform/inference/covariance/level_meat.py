@@ -107,7 +107,7 @@ class LevelScores:
         return scores
 
     def cancelled_levels(self, groupings: Sequence[Any]) -> dict[int, Mask]:
-        """`LevelMeat.cancelled`, from each grouping's totals. The average level is not among them."""
+        """`LevelMeat.cancelled`, from each grouping's totals. The code -1 selects False."""
         basis, p = self.basis, self.projection.basis.shape[1]
         factors, width = [basis.largest, *basis.others], p + len(basis.inverse)
         weights = [basis.level_weights[factor] for factor in factors]

@@ -13,13 +13,17 @@ from typing import Any
 import numpy as np
 
 from linform.arrays import Floats
+from linform.design.design import Design
+from linform.design.nesting import is_nested_variable
+from linform.design.rows import Rows
 from linform.design.terms import Term
 from linform.expressions.syntax import quote
 from linform.inference.cells import cell_shape, coding_by_cell, is_margin
 from linform.inference.covariance.covariance import Covariance, is_undefined, listed_coefficients
 from linform.inference.covariance.hc import Heteroskedastic
 from linform.inference.covariance.level_meat import CANCELLED
-from linform.inference.covariance.sandwich import Scores, scaled_projection
+from linform.inference.covariance.sandwich import Meat, Scores, scaled_projection
+from linform.inference.covariance.totals import Grouping
 from linform.inference.estimate import Estimate
 from linform.linalg.linear_functions import column_effects
 from linform.linalg.triangular import row_norms
@@ -28,21 +32,21 @@ from linform.linalg.triangular import row_norms
 _PRESENT = 1e-9
 
 
-def cancelled_direction(estimate: Estimate, squared_totals: Sequence[Floats]) -> Floats | None:
+def cancelled_direction(estimate: Estimate, meat: Meat) -> Floats | None:
     """(1, p): a random unit combination of the columns whose scores cancel in every cluster.
 
-    An estimate that leans on any of them leans on it. ``squared_totals`` is that of the
-    `Meat`, for the residuals of `scaled_projection`.
+    An estimate that leans on any of them leans on it.
     """
-    if not estimate.ssr or not any(map(_is_singular, squared_totals)):
+    if not estimate.ssr or not (meat.own_dummies or any(map(_is_singular, meat.squared_totals))):
         return None
     effects = column_effects(estimate.least_squares)
     cells = (_other_cells(estimate, term, effects) for term in estimate.design.terms)
     columns = np.vstack([effects, *cells])
+    is_known = np.isin(np.arange(len(columns)), meat.own_dummies)[columns.any(axis=1)]
     columns = columns[columns.any(axis=1)]
     columns /= row_norms(columns)[:, None]
-    least = np.min([_variances(columns, squares) for squares in squared_totals], axis=0)
-    if not len(columns := columns[least < CANCELLED]):
+    least = np.min([_variances(columns, squares) for squares in meat.squared_totals], axis=0)
+    if not len(columns := columns[is_known | (least < CANCELLED)]):
         return None
     # Residuals that are all zero, as where no control takes a treatment, hide nothing.
     projection = scaled_projection(estimate)[0]
@@ -51,6 +55,24 @@ def cancelled_direction(estimate: Estimate, squared_totals: Sequence[Floats]) ->
         return None
     combination: Floats = np.random.default_rng(0).uniform(1, 2, (1, len(columns))) @ columns
     return combination / row_norms(combination)
+
+
+def nested_columns(
+    estimate: Estimate, rows: Rows, groupings: Sequence[Grouping], counts: Sequence[int]
+) -> tuple[int, ...]:
+    """`Meat.own_dummies`: under absorbed effects, those of a factor that is nested in the clusters.
+
+    Taking the effects out spreads such a dummy over other clusters, so its scores no longer cancel.
+    ``counts`` are the numbers of clusters. A factor with fewer levels cannot be nested in them.
+    """
+    design, columns = estimate.design, np.zeros(len(estimate.coef), bool)
+    for term in design.terms if design.absorbed else ():
+        if len(term.codes) == 1 and (levels := design.variables[term.codes[0]].levels):
+            columns[term.span] = any(
+                len(levels) >= count and is_nested_variable(rows, term.codes[0], grouping.labels)
+                for grouping, count in zip(groupings, counts, strict=False)
+            )
+    return tuple(np.flatnonzero(columns & estimate.least_squares.kept).tolist())
 
 
 def own_dummy_notes(
@@ -65,8 +87,16 @@ def own_dummy_notes(
             f"The standard errors of {names} are NaN: each rests on a level that lies within one "
             f"{noun}, where the residuals cancel and hide its noise. The others are not affected. "
             f"Keep the {noun}s. If each has its own dummy, absorb those: remove them from the "
-            f"formula, and end it with `| {unit}`."
+            f"formula, and {_how_to_absorb(estimate.design, unit)}."
         )
+
+
+def _how_to_absorb(design: Design, unit: str) -> str:
+    if design.absorbed:
+        return f"add `+ {unit}` to the absorbed factors"
+    if design.instruments:
+        return f"put `| {unit}` before the bar of the instruments"
+    return f"end it with `| {unit}`"
 
 
 def _is_singular(meat: Floats) -> bool:

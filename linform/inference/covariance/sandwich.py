@@ -109,6 +109,8 @@ class Meat:
         Where each test has degrees of freedom of its own, what they follow from.
     squared_totals
         Where rows are summed by cluster or by period, each grouping's own meat (p, p).
+    own_dummies
+        Columns that are known to lie within one cluster or period, where those meats cannot tell.
     """
 
     matrix: Floats
@@ -117,6 +119,7 @@ class Meat:
     undefined: Floats | None = None
     score_covariances: ScoreCovariances | None = None
     squared_totals: tuple[Floats, ...] = ()
+    own_dummies: tuple[int, ...] = ()
 
 
 class Sandwich(ABC):
