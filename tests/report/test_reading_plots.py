@@ -148,9 +148,9 @@ def test_a_curve_takes_the_average_absorbed_effect_unless_a_level_is_named():
         ax.lines[0].get_ydata(),
         other.predict(pd.DataFrame({"x": x, "worker": 3, "year": 2002})),
     )
-    assert (
-        ax.get_title() == "Fitted mean with its 95% confidence interval\nat worker = 3, year = 2002"
-    )
+    # A worker is a cluster, so only their average has a band.
+    assert ax.get_title() == "Fitted mean\nat worker = 3, year = 2002"
+    assert "confidence interval" in clustered.fit().get_title()
     assert [text.get_text() for text in clustered.fit("year").get_xticklabels()] == [
         "2001",
         "2002",
