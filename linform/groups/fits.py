@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Floats, Indices
+from linform.data.column_types import in_other_precision
 from linform.errors import counted
 from linform.fit import Fit
 from linform.groups.batch import batch_statistics
@@ -121,7 +122,8 @@ class GroupFits(Mapping[Any, Fit[Any]]):
 
     @cached_property
     def _code_by_key(self) -> dict[Any, int]:
-        return {key: code for code, key in enumerate(self._groups.keys)}
+        keys = self._groups.keys
+        return in_other_precision(keys) | {key: code for code, key in enumerate(keys)}
 
     def _code(self, group: Any) -> int | None:
         codes = self._code_by_key

@@ -336,3 +336,9 @@ def test_a_float32_level_is_named_by_its_decimal(term, tmp_path):
         assert_allclose(np.sort(fit.params), np.sort(expected.params))
         assert_allclose(fit.predict(typed), expected.fittedvalues)
         assert_allclose(fit.slopes("x", at={"v": 0.3}).estimate, expected.params["x"])
+
+
+def test_a_float32_group_is_named_by_its_decimal():
+    stored = DATA.assign(v=(DATA["month"] / 10).astype(np.float32))
+    expected = smf.ols("y ~ x", DATA[DATA["month"] == 3]).fit()
+    assert_allclose(lf.ols("y ~ x", stored).fit_by("v")[0.3].params, expected.params)
