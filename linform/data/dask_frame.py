@@ -283,7 +283,7 @@ def _checksums(table: Table, used: list[str]) -> Floats:
     found[:, -1] = len(table)
     for place, name in enumerate(used):
         if isinstance(values := table.values(name), np.ndarray):
-            checksum = table.checksum(name)
+            (checksum,) = table.checksums([name])
             finite = values[np.isfinite(values)] if checksum.gaps else values
             finite = finite.astype(np.float64, copy=False)
             found[:, place] = checksum.total(), np.vdot(finite, finite)

@@ -17,7 +17,7 @@ import pandas as pd
 
 from linform.arrays import Indices
 from linform.data.alignment import align, subset_positions, true_rows
-from linform.data.changes import SharedArray
+from linform.data.changes import SharedArray, refuse_edited, refuse_moved
 from linform.data.columns import Values, is_plain_type
 from linform.data.misreading import repeated_headers, shifted_columns, total_rows
 from linform.data.pickled import PickledSource
@@ -99,7 +99,7 @@ class MemorySource(SingleTableSource):
         return extended, name
 
     def require_unchanged(self, rows: Indices | None = None) -> None:
-        _refuse_edited(self._shared, rows)
+        refuse_edited(self._shared, rows)
 
     def holding(self, table: Table, rows: Indices | None, lengths: Sequence[int]) -> Source:
         whole = PickledSource(self.table, self._names, len(self._index), self._chosen)
@@ -118,8 +118,8 @@ class MemorySource(SingleTableSource):
         return head.set_axis(self._header, axis=1) if self._frozen else head
 
     def frame(self) -> pd.DataFrame:
-        _refuse_moved(self._shared | self._copied)
-        _refuse_edited(self._shared_unused)
+        refuse_moved(self._shared | self._copied)
+        refuse_edited(self._shared_unused)
         whole = self._whole()
         return whole if self._chosen is None else whole.take(self._chosen)
 
@@ -141,7 +141,7 @@ class MemorySource(SingleTableSource):
         watched = self._copy_or_watch(fresh, len(names)) if guard else []
         table = Table({name: self._held[name] for name in names}, self._index)
         if watched:
-            self._shared = self._shared | {name: _watch(table, name) for name in watched}
+            self._shared = self._shared | _watch(table, watched)
         return table if self._chosen is None else table.take(self._chosen)
 
     def _copy_or_watch(self, fresh: dict[str, Values], n_used: int) -> list[str]:
@@ -167,9 +167,9 @@ class MemorySource(SingleTableSource):
             return {}
         if self._held:
             # If the rows have moved since, these columns would not match the held ones.
-            _refuse_moved(self._shared | self._copied)
+            refuse_moved(self._shared | self._copied)
         if unused := dict(self._shared_unused):
-            _refuse_edited({name: unused.pop(name) for name in fresh if name in unused})
+            refuse_edited({name: unused.pop(name) for name in fresh if name in unused})
             self._shared_unused = unused
         columns = self._read(fresh)
         self._held = self._held | columns
@@ -275,27 +275,13 @@ def _holds_numbers(values: Any) -> bool:
     return values.dtype.kind == "f" or (values.dtype.kind in "iub" and not values.hasnans)
 
 
-def _watch(table: Table, name: str) -> SharedArray:
-    values = table.values(name)
-    if isinstance(values, np.ndarray):
-        return SharedArray(values, table.checksum(name))
-    return SharedArray.with_checksum(values.array.codes)
-
-
-def _refuse_edited(arrays: dict[str, SharedArray], rows: Indices | None = None) -> None:
-    for name, array in arrays.items():
-        if array.was_edited(rows):
-            raise _edited(name)
-
-
-def _refuse_moved(arrays: dict[str, SharedArray]) -> None:
-    for name, array in arrays.items():
-        if array.has_moved():
-            raise _edited(name)
-
-
-def _edited(name: str) -> DataError:
-    return DataError(
-        f"Column {name!r} was edited after the model was made, and the model kept no copy of all "
-        "the data. Make the model again, from a copy of the data if you will edit it."
-    )
+def _watch(table: Table, names: list[str]) -> dict[str, SharedArray]:
+    columns = {name: table.values(name) for name in names}
+    plain = [name for name, values in columns.items() if isinstance(values, np.ndarray)]
+    found = dict(zip(plain, table.checksums(plain), strict=True))
+    return {
+        name: SharedArray(values, found[name])
+        if isinstance(values, np.ndarray)
+        else SharedArray.with_checksum(values.array.codes)
+        for name, values in columns.items()
+    }

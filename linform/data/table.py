@@ -1,13 +1,13 @@
 """One partition of the data: some rows of the used columns, in memory."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linform.arrays import Indices, Mask
-from linform.data.changes import Checksum, checksum
+from linform.data.changes import Checksum, checksums
 from linform.data.columns import Values, missing_mask, normalize
 
 
@@ -49,11 +49,11 @@ class Table:
             self._missing[name] = missing_mask(self.values(name))
         return self._missing[name]
 
-    def checksum(self, name: str) -> Checksum:
-        """Of a column of numbers. It shows if none is missing, which spares a search for them."""
-        values = np.ascontiguousarray(self.values(name))
-        found = checksum(values)
-        self._missing[name] = mask if found.gaps and (mask := np.isnan(values)).any() else None
+    def checksums(self, names: Sequence[str]) -> list[Checksum]:
+        """Of columns of numbers. One without gaps is then spared the search for missing values."""
+        found = checksums([np.asarray(self.values(name)) for name in names])
+        whole = (name for name, each in zip(names, found, strict=True) if not each.gaps)
+        self._missing |= dict.fromkeys(whole)
         return found
 
     def take(self, positions: Indices) -> "Table":

@@ -28,8 +28,9 @@ from linform.expressions.nodes import Node
 from linform.linalg.blocks import Block, Dummies
 from linform.linalg.double_double import DoubleDouble
 
-#: The bounds on a block's rows. Between them, its buffer fits in the processor's cache.
-MOST_ROWS = 16384
+#: The bounds on a block's rows. Between them, its buffer fits in the processor's cache. With a
+#: power of two, the buffer's rows would compete for the same places in it.
+MOST_ROWS = 16_000
 FEWEST_ROWS = 4096
 _CACHED_CELLS = 2**19
 # In a block this short, a call into NumPy for each column costs more than a second sweep over all.
@@ -206,14 +207,14 @@ class BlockBuilder(NamedTuple):
     sizes: Mapping[str, int]
     unseen: LevelWeights | None = None
 
-    def spans(self, count: int) -> Iterator[slice]:
-        """Cut this many rows into blocks."""
-        return _cut(count, self._block_rows)
+    def spans(self, rows: range) -> Iterator[slice]:
+        """Cut these rows into blocks."""
+        return _cut(rows, self._block_rows)
 
     def windows(self, count: int) -> Iterator[slice]:
         """Cut this many rows into runs of whole blocks, each of which may be `gathered`."""
         blocks = _LAST_CACHE_CELLS // (len(self.feature_map.rows) * self._block_rows)
-        return _cut(count, max(blocks, 1) * self._block_rows)
+        return _cut(range(count), max(blocks, 1) * self._block_rows)
 
     def gathered(self, rows: Indices) -> "BlockBuilder":
         """The builder for a table of just these rows, in this order.
@@ -335,8 +336,8 @@ class BlockBuilder(NamedTuple):
                 buffer[row] = sum(rest, first)
 
 
-def _cut(count: int, size: int) -> Iterator[slice]:
-    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+def _cut(rows: range, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, rows.stop)) for start in rows[::size])
 
 
 def _rows_of(source: Any, rows: Positions) -> Any:

@@ -1,11 +1,12 @@
 """The usable rows of one table, as blocks of features."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from math import isfinite
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,13 +14,16 @@ import pandas as pd
 from linform.arrays import Floats, Indices, Mask, Positions
 from linform.data.columns import Values, labels
 from linform.design.absorbed_factor import AbsorbedFactor
-from linform.design.features import BlockBuilder, FeatureMap
+from linform.design.features import MOST_ROWS, BlockBuilder, FeatureMap
 from linform.design.model_frame import ModelFrame, RowCounts
 from linform.design.terms import Variable
 from linform.design.unseen import LevelWeights, Unseen
 from linform.errors import DataError, counted, listing
 from linform.linalg.absorbed_effects import AbsorbedLevels, Effects
 from linform.linalg.blocks import Block
+from linform.threads import in_threads, row_ranges
+
+T = TypeVar("T")
 
 TOO_LARGE = (
     "Some values are so large that their products overflow float64. Look for a placeholder such "
@@ -43,6 +47,7 @@ class Part:
     """
 
     start = 0
+    _range: range | None = None
     is_finite = False
     absorbed: AbsorbedLevels | None = None
     singletons: Indices | None = None
@@ -84,6 +89,11 @@ class Part:
     def index(self) -> pd.Index:
         return self.table.index if self.usable is None else self.table.index.take(self.usable)
 
+    @property
+    def row_range(self) -> range:
+        """The usable rows that `blocks` gives: all of them, but for a part from `by_range`."""
+        return self._range or range(len(self))
+
     def column(self, name: str) -> Values:
         return self.on_usable(self.table.values(name))
 
@@ -103,7 +113,7 @@ class Part:
     def subset(self, rows: Indices) -> "Part":
         """The usable rows among these of the table. Each keeps its values."""
         part = copy(self)
-        part.frame = self.frame.subset(rows)
+        part.frame, part._range = self.frame.subset(rows), None
         part.usable, part.absorbed, part.singletons = part.frame.complete, None, None
         part.weights = None if self.frame.weights is None else part.on_usable(self.frame.weights)
         return part
@@ -189,9 +199,8 @@ class Part:
         effects = self.absorbed.effects if self.absorbed else None
         precise = precise or (effects is not None and effects.corrections is not None)
         if not len(self) and positions is None:
-            yield replace(
-                self._builder.empty(precise), weights=self.weights, absorbed=self.absorbed
-            )
+            empty = self._builder.empty(precise)
+            yield replace(empty, weights=self.weights, absorbed=self.absorbed)
         for builder, in_builder, rows, size in self._spans(positions):
             buffer = builder.buffer(size) if buffer is None else buffer[:, :size]
             with np.errstate(all="ignore"):
@@ -205,18 +214,45 @@ class Part:
                 block = block.without_effects() if effects else block
             yield block
 
+    def by_range(self, work: Callable[["Part"], T], summary_size: int = 0) -> list[T]:
+        """What ``work`` gives for each range of the rows. A large part has several, on threads.
+
+        ``work`` is handed this same part, whose `blocks` then cover only its `row_range`. Give the
+        count of numbers in a result as ``summary_size``, if that may be large.
+        """
+        # A range fills a block at least, and costs more to read than its result does to merge.
+        shortest = max(MOST_ROWS, summary_size)
+        ranges = row_ranges(len(self), len(self._builder.feature_map.rows), shortest)
+        if len(ranges) == 1:
+            return [work(self)]
+        return in_threads(work, [*map(self._within, ranges)])
+
+    def sum(
+        self,
+        summarise: Callable[["Part"], T],
+        merge: Callable[[T, T], T] = operator.add,
+        summary_size: int = 0,
+    ) -> T:
+        """``summarise(self)`` for a function that sums over the `blocks`, taken `by_range`."""
+        return reduce(merge, self.by_range(summarise, summary_size))
+
     def collect(
-        self, compute: Callable[[Block], Floats], blocks: Iterable[Block] | None = None
+        self,
+        compute: Callable[[Block], Floats],
+        blocks: Callable[["Part"], Iterable[Block]] = blocks,
     ) -> Floats:
-        """Join what ``compute`` gives for each block, along the last axis."""
-        joined = None
-        for block in self.blocks() if blocks is None else blocks:
-            values = compute(block)
-            if joined is None:
-                joined = np.empty((*values.shape[:-1], len(self)), values.dtype)
-            joined[..., block.rows] = values
-        assert joined is not None
-        return joined
+        """Join what ``compute`` gives for each of the ``blocks``, along the last axis."""
+        joined: list[Floats] = []
+
+        def fill(part: Part) -> None:
+            for block in blocks(part):
+                values = compute(block)
+                if not joined:  # should two threads both get here, the first one's array counts
+                    joined.append(np.empty((*values.shape[:-1], len(self)), values.dtype))
+                joined[0][..., block.rows] = values
+
+        self.by_range(fill)
+        return joined[0]
 
     def labelled(
         self, compute: Callable[["Part"], Any], name: str | None, pad: bool
@@ -237,19 +273,24 @@ class Part:
             return pd.DataFrame(columns, index, copy=False)
         return pd.Series(placed(result), index, name=name, copy=False)
 
+    def _within(self, rows: range) -> "Part":
+        part = copy(self)
+        part._range = rows
+        return part
+
     def _spans(
         self, positions: Indices | None
     ) -> Iterator[tuple[BlockBuilder, Positions, Positions, int]]:
         """For each block: a builder, its rows there and among the usable ones, and their count."""
         if positions is None:
-            for span in self._builder.spans(len(self)):
+            for span in self._builder.spans(self.row_range):
                 yield self._builder, self.in_table(span), span, span.stop - span.start
             return
         for window in self._builder.windows(len(positions)):
             chosen = positions[window]
             with np.errstate(all="ignore"):
                 builder = self._builder.gathered(self.in_table(chosen))
-            for span in builder.spans(len(chosen)):
+            for span in builder.spans(range(len(chosen))):
                 yield builder, span, chosen[span], span.stop - span.start
 
     def _level_lookup(self, variable: Variable, unseen: Unseen) -> Callable[[Positions], Indices]:
@@ -298,7 +339,7 @@ class Part:
         for variable in self._numeric:
             source = self.frame.numbers(variable.node)
             undefined = np.zeros(len(self.table), bool)
-            for span in self._builder.spans(len(self)):
+            for span in self._builder.spans(range(len(self))):
                 rows = self.in_table(span)
                 undefined[rows] = ~np.isfinite(source[rows]).reshape(-1, variable.width).all(axis=1)
             self.frame.refuse_undefined(variable.code, undefined)

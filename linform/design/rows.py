@@ -191,6 +191,16 @@ class Rows:
         self._require_unchanged()
         return self._reduce(summarise, merge)
 
+    def sum(
+        self,
+        summarise: Callable[[Part], T],
+        merge: Callable[[T, T], T] = operator.add,
+        summary_size: int = 0,
+    ) -> T:
+        """`reduce` for a function that only sums over a part's blocks, which threads can share."""
+        of_part = partial(Part.sum, summarise=summarise, merge=merge, summary_size=summary_size)
+        return self.reduce(of_part, merge)
+
     def per_row(
         self,
         compute: Callable[[Part], Any],
@@ -391,8 +401,10 @@ def _use_part(
 
 
 def _first_pass(n_features: int, count: bool, part: Part) -> tuple[Floats, RowCounts | None]:
+    summarise = partial(feature_gram, n_features=n_features)
     with np.errstate(all="ignore"):
-        return feature_gram(part.unchecked(), n_features), part.row_counts() if count else None
+        gram = part.unchecked().sum(summarise, summary_size=n_features**2)
+    return gram, part.row_counts() if count else None
 
 
 def _count_blocks(part: Part) -> int:

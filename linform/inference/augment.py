@@ -166,4 +166,4 @@ def _leverages_under(estimate: Estimate) -> _PerRow:
 
 def _leverages(part: Part, predictor: Predictor, hat: Floats) -> Floats:
     """As at a weight of 1, so that they measure only where a row lies."""
-    return part.collect(lambda block: block.quadratic(hat), predictor.blocks(part))
+    return part.collect(lambda block: block.quadratic(hat), predictor.blocks)

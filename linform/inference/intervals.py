@@ -193,7 +193,7 @@ def _own_critical_values(
         # A mean without error has no degrees of freedom, but a new observation there needs some.
         return np.where(np.isnan(own), critical_value(alpha, covariance), own)
 
-    return part.collect(of_block, predictor.blocks(part))
+    return part.collect(of_block, predictor.blocks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -271,7 +271,7 @@ class Intervals:
 
     def _on_model_scale(self, part: Part) -> tuple[Floats, Floats, Floats]:
         with np.errstate(all="ignore"):
-            mean, variance = part.collect(self._of_block, self.predictor.blocks(part))
+            mean, variance = part.collect(self._of_block, self.predictor.blocks)
         if warn_if_undetermined(part, self.predictor, mean):
             variance[np.isnan(mean)] = np.nan
         return mean, np.sqrt(variance), np.sqrt(variance + self.noise_in(part))

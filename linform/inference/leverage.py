@@ -105,7 +105,7 @@ def hat_rows(part: Partition, projection: Projection, positions: list[Indices]) 
 
 def extreme_rows(rows: Rows, projection: Projection, ssr: float) -> ExtremeRows | None:
     """The rows with a leverage near 1, or that account for nearly all of ``ssr``."""
-    found = rows.reduce(partial(_find_extreme, projection=projection, ssr=ssr))
+    found = rows.sum(partial(_find_extreme, projection=projection, ssr=ssr))
     return leave_out(rows, projection, found) if found else None
 
 

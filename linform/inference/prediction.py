@@ -69,11 +69,11 @@ def level_weights(estimate: Estimate) -> LevelWeights:
 
 def fitted_means(part: Part, predictor: Predictor) -> Floats:
     with np.errstate(all="ignore"):
-        return part.collect(predictor.mean, predictor.mean_blocks(part))
+        return part.collect(predictor.mean, predictor.mean_blocks)
 
 
 def residuals_of(part: Part, residuals: Residuals, predictor: Predictor | None) -> Floats:
-    values = part.collect(residuals.residuals, residuals.blocks(part))
+    values = part.collect(residuals.residuals, residuals.blocks)
     # Only a row of zero weight can lie where the fit determines nothing.
     if part.weights is not None and predictor is not None and predictor.may_be_undetermined:
         values[np.isnan(fitted_means(part, predictor))] = np.nan

@@ -95,7 +95,7 @@ def smearing_factor(estimate: Estimate) -> float | None:
 
 
 def _ratio_sum(part: Part, back: Retransformation, residuals: Residuals) -> float:
-    ratios = back.ratios(part.collect(residuals.residuals, residuals.blocks(part)))
+    ratios = back.ratios(part.collect(residuals.residuals, residuals.blocks))
     if part.weights is None:
         return float(ratios.sum())
     counts = part.weights > 0

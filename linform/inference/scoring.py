@@ -93,7 +93,7 @@ def score(estimate: Estimate, new: Any, weights: Any, unseen: str, scale: str) -
 def _error_sums(part: Part, predictor: Predictor, back: Retransformation | None) -> _ErrorSums:
     if back is None:
         response = part.response()
-        errors = part.collect(predictor.error, predictor.mean_blocks(part))
+        errors = part.collect(predictor.error, predictor.mean_blocks)
     else:
         response = back.observed(part)
         errors = response - back.mean(fitted_means(part, predictor))

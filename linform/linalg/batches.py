@@ -59,9 +59,10 @@ def stacked_blocks(
 
     So ``block.dense`` can be seen as (features, g, rows). A group may have several runs.
     """
-    for order, groups, sizes in _runs(split.codes(part), len(split)):
+    rows = part.row_range
+    for order, groups, sizes in _runs(split.codes(part)[rows.start : rows.stop], len(split)):
         ends, done = sizes.cumsum(), 0
-        for block in conditioner.blocks(part, order):
+        for block in conditioner.blocks(part, None if order is None else order + rows.start):
             # The groups that reach into this block, and where their runs start and stop in it.
             first, last = ends.searchsorted([done + 1, done + len(block)])
             own = groups[first : last + 1]

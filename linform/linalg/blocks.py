@@ -133,7 +133,7 @@ class Block:
 
     def add_products(self, total: Floats, values: Floats) -> None:
         """Add ``values @ featuresᵀ`` to ``total``, for one row of values or several."""
-        total[..., self.dense_start :] += values @ self.dense.T
+        total[..., self.dense_start :] += inner_products(values, self.dense)
         for coded in self.dummies:
             sums = np.atleast_2d(total)[:, coded.span]
             for row_sums, row in zip(sums, np.atleast_2d(values), strict=True):
@@ -164,7 +164,7 @@ class Block:
             dense = dense.reshape(len(dense), len(total), -1).swapaxes(0, 1)
             if self.dummies:
                 runs = (np.arange(len(total)).repeat(dense.shape[-1]),)
-        total[..., start:, start:] += dense @ dense.swapaxes(-1, -2)
+        total[..., start:, start:] += inner_products(dense, dense)
         for number, coded in enumerate(self.dummies):
             cells, weighted = (*runs, coded.codes), _product(weights, coded.values)
             for feature, row in enumerate(self.dense, start):
@@ -264,6 +264,12 @@ class Block:
     def extended(self, more: Floats) -> "Block":
         """This block in float64, with further dense features at the end."""
         return replace(self, dense=np.concatenate([self.dense, more]), low=None)
+
+
+def inner_products(a: Floats, b: Floats) -> Floats:
+    """``a @ bᵀ``, also for stacks. Unlike ``@``, ``dot`` releases the GIL for a small result."""
+    products: Floats = a.dot(b.T) if b.ndim == 2 else a @ b.swapaxes(-1, -2)
+    return products
 
 
 def membership(groups: Indices, count: int, values: Floats) -> Any:

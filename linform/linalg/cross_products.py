@@ -11,11 +11,14 @@ import numpy as np
 
 from linform.arrays import Floats, Indices
 from linform.linalg.batches import Split, stacked_blocks
-from linform.linalg.blocks import Block
+from linform.linalg.blocks import Block, inner_products
 from linform.linalg.conditioner import Conditioner
 from linform.linalg.double_double import DoubleDouble
 from linform.linalg.partitions import Partition, Partitions
 from linform.linalg.triangular import diagonal, mirror_lower, transposed
+
+# With more groups, the calls into NumPy are too short for threads to gain.
+_FEW_GROUPS = 20
 
 
 def feature_gram(part: Partition, n_features: int) -> Floats:
@@ -42,7 +45,10 @@ def group_grams(
     that is not finite is refused.
     """
     conditioner = conditioner or Conditioner.identity(rows.layout.coding)
-    grams = rows.reduce(partial(_group_grams, split, conditioner, combinations, weigh))
+    summarise = partial(_group_grams, split, conditioner, combinations, weigh)
+    size = len(split) * conditioner.coding.shape[0] ** 2
+    few = len(split) <= _FEW_GROUPS
+    grams = rows.sum(summarise, summary_size=size) if few else rows.reduce(summarise)
     if not np.isfinite(diagonal(grams)).all():
         _ = rows.gram  # its own pass says which value is to blame
     return mirror_lower(grams)
@@ -71,7 +77,8 @@ def written_group_grams(matrix: Floats, codes: Indices, combinations: Floats) ->
 def conditioned_gram(rows: Partitions, conditioner: Conditioner, precise_sums: bool) -> Floats:
     """The cross-products of the conditioner's features. One pass gives those of the new ones."""
     measure = _precise_products if precise_sums else _products
-    products = rows.reduce(partial(measure, conditioner=conditioner)).high
+    count = len(conditioner.replaced) * conditioner.coding.shape[0]
+    products = rows.sum(partial(measure, conditioner=conditioner), summary_size=count).high
     size = len(rows.gram)
     gram = np.empty((products.shape[1],) * 2)
     gram[:size, :size] = rows.gram
@@ -127,7 +134,7 @@ def _products(part: Partition, conditioner: Conditioner) -> DoubleDouble:
         remainders = conditioner.remainders(block)
         weighted = block.weigh(remainders)
         block.add_products(total[:, :-count], weighted)
-        total[:, -count:] += weighted @ remainders.T
+        total[:, -count:] += inner_products(weighted, remainders)
     return DoubleDouble.of(total)
 
 

@@ -20,6 +20,10 @@ class Partition(Protocol):
     def start(self) -> int:
         """How many usable rows the partitions before it hold."""
 
+    @property
+    def row_range(self) -> range:
+        """The rows that `blocks` gives: all of them, but within `Partitions.sum`."""
+
     def __len__(self) -> int: ...
 
     def unchecked(self) -> "Partition":
@@ -62,6 +66,17 @@ class Partitions(Protocol):
         """One pass: summarise each partition, and merge neighbours in row order (by ``+``).
 
         On a cluster both functions travel to the workers, so they must not hold the rows.
+        """
+
+    def sum(
+        self,
+        summarise: Callable[[Partition], T],
+        merge: Callable[[T, T], T] = ...,
+        summary_size: int = 0,
+    ) -> T:
+        """`reduce` for a function that only sums over blocks, so that threads can share the rows.
+
+        Give the count of numbers in a summary, if that may be large.
         """
 
 

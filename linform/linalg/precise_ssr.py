@@ -20,7 +20,7 @@ def compare_ssr(rows: Partitions, centred_coef: Floats, coef: Floats) -> tuple[f
     residual_coef = [
         layout.coding.precise_times(layout.precisely_with_response(-each)) for each in solutions
     ]
-    sums = rows.reduce(partial(_part_ssr, residual_coef=residual_coef))
+    sums = rows.sum(partial(_part_ssr, residual_coef=residual_coef))
     return float(sums.high[0]), float(sums.high[1]), float((sums[1:] - sums[:1]).high[0])
 
 

@@ -53,7 +53,7 @@ def shrunk_press(
 ) -> Floats:
     """`Shrinkage.press` from one pass, for U = Q @ ``axes`` (p, k)."""
     projection = least_squares.projection()
-    return rows.reduce(partial(_press, projection, projection.basis @ axes, shrinkage))
+    return rows.sum(partial(_press, projection, projection.basis @ axes, shrinkage))
 
 
 def _press(projection: Projection, basis: Floats, shrinkage: Shrinkage, part: Partition) -> Floats:

@@ -107,7 +107,7 @@ class TrainingFit:
 
     def _errors(self, held: Part, predictor: Predictor) -> Floats:
         if self.back is None:
-            return held.collect(predictor.error, predictor.mean_blocks(held))
+            return held.collect(predictor.error, predictor.mean_blocks)
         return self.back.observed(held) - self.back.mean(fitted_means(held, predictor))
 
 

@@ -11,7 +11,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import linform as lf
-from linform.data.changes import checksum
+from linform.data.changes import checksums
 from linform.data.memory import COPY_ON_WRITE
 
 SMALL, LARGE = 300, 70_000
@@ -148,6 +148,18 @@ def test_ordinary_edits_leave_a_large_fit_working():
     frame.iloc[:, 1] = frame["y"].to_numpy()[::-1].copy()
     assert_allclose(fit.augment()["resid"], expected.resid, atol=1e-10)
     assert_allclose(fit.get_robustcov_results("HC1").bse, expected.bse)
+
+
+def checksum(values):
+    return checksums([values])[0]
+
+
+@pytest.mark.parametrize("with_gaps", [False, True])
+def test_a_checksum_does_not_depend_on_the_columns_beside_it(with_gaps):
+    row_major = np.random.default_rng(0).normal(size=(150_001, 2))
+    row_major[::50_000] = np.nan if with_gaps else 0
+    for column in (row_major[:, 0], row_major[:, 0].copy()):
+        assert checksums([column, row_major[:, 1], np.ones(3)])[0].equals(checksum(column))
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "i1", "M8[s]", "gaps", "long integers"])

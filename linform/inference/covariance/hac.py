@@ -29,6 +29,7 @@ from linform.inference.covariance.own_dummies import nested_columns, own_dummy_n
 from linform.inference.covariance.sandwich import Meat, Sandwich, Scores, register
 from linform.inference.covariance.totals import Grouping, level_totals, ordered_totals
 from linform.inference.estimate import Estimate
+from linform.linalg.blocks import inner_products
 from linform.linalg.partitions import Partition, add_each
 
 # About how many dense products take as long as one sparse one.
@@ -241,7 +242,8 @@ class _MovingSums:
         # Every window that holds a row, those that overhang either end included.
         overhang = np.zeros((len(scores), lags))
         windows = _window_sums(np.hstack([overhang, scores, overhang]), lags + 1)
-        return cls(lags, windows @ windows.T, scores[:, :lags].copy(), _last(scores, lags))
+        squares = inner_products(windows, windows)
+        return cls(lags, squares, scores[:, :lags].copy(), _last(scores, lags))
 
     def __add__(self, later: "_MovingSums") -> "_MovingSums":
         # The windows across the join hold m rows of this run and L + 1 - m of the later one.
@@ -317,7 +319,8 @@ def _last_rows(values: Any, count: int) -> Any:
 
 
 def _sums_and_order(part: Part, scores: Scores, lags: int) -> tuple[_MovingSums, _DateOrder]:
-    return _part_sums(part, scores, lags), _DateOrder.of(part)
+    summarise = partial(_part_sums, scores=scores, lags=lags)
+    return part.sum(summarise, summary_size=scores.size * (scores.size + lags)), _DateOrder.of(part)
 
 
 def _part_sums(part: Partition, scores: Scores, lags: int) -> _MovingSums:

@@ -45,7 +45,7 @@ class Heteroskedastic(Sandwich):
         White (1980), Econometrica 48; MacKinnon and White (1985), J. Econometrics 29.
         """
         summarise = partial(_part_sums, scores=scores, sandwich=self)
-        products, set_aside = estimate.rows.reduce(summarise, add_each)
+        products, set_aside = estimate.rows.sum(summarise, add_each, scores.size**2)
         meat = scores.to_basis(mirror_lower(products))
         meat *= self.correction(estimate.nobs, estimate.df_resid)
         undefined = None

@@ -250,12 +250,20 @@ class _PartClusters:
 
     def _totals(self, wanted: range, positions: Indices | None) -> Any:
         """(clusters, features): of the wanted clusters, whose rows are at ``positions``."""
-        scores, blocks = self._scores, self._scores.blocks(self._part, positions)
+        scores, part = self._scores, self._part
         if self._is_sparse:
             codes = self._codes if positions is None else self._codes[positions]
-            return _summed(list(map(scores.sparse, blocks)), codes - wanted.start, len(wanted))
+            pieces = list(map(scores.sparse, scores.blocks(part, positions)))
+            return _summed(pieces, codes - wanted.start, len(wanted))
+        summarise = partial(self._dense_totals, wanted, positions)
+        if positions is not None:
+            return summarise(part)
+        return part.sum(summarise, summary_size=len(wanted) * len(scores.projection.basis))
+
+    def _dense_totals(self, wanted: range, positions: Indices | None, part: Part) -> Floats:
+        scores = self._scores
         sums = np.zeros((len(scores.projection.basis), len(wanted)))
-        for block in blocks:
+        for block in scores.blocks(part, positions):
             clusters = self._codes[block.rows] - wanted.start
             block.add_by_group(sums, clusters, scores.weighted_residuals(block))
         return sums.T

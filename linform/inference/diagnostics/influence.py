@@ -66,10 +66,15 @@ class RowInfluence:
         """The named measures one under another, with a column for each row of the part."""
         sizes = [len(self.root) if name.startswith("dfbeta") else 1 for name in names]
         values = np.empty((sum(sizes), len(part)))
-        for block in self.blocks(part):
-            measures = self.measure(part, block)
-            for name, rows in zip(names, np.split(values, np.cumsum(sizes)[:-1]), strict=True):
-                rows[:, block.rows] = getattr(measures, name)
+        by_name = dict(zip(names, np.split(values, np.cumsum(sizes)[:-1]), strict=True))
+
+        def fill(some: Part) -> None:
+            for block in self.blocks(some):
+                measures = self.measure(some, block)
+                for name, rows in by_name.items():
+                    rows[:, block.rows] = getattr(measures, name)
+
+        part.by_range(fill)
         return values
 
 

@@ -251,7 +251,7 @@ class ResidualTests:
         self._estimate = estimate
         self._codes, features = _straight_variables(estimate)
         self._pass = _residual_pass(estimate, features)
-        sums = estimate.rows.reduce(self._pass.sums, _merge)
+        sums = estimate.rows.sum(self._pass.sums, _merge)
         assert sums is not None
         self.sums, self.knows_leverages = sums, self._pass.influence is not None
         self._effects = sums.products @ self._pass.projection.basis

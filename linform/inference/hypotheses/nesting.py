@@ -133,7 +133,8 @@ def _sketch(estimate: Estimate, buckets: int, mean: float) -> tuple[Floats, Floa
     """Of the orthonormal columns, and of the response less ``mean``."""
     least_squares = estimate.least_squares
     projection = least_squares.projection()
-    sums = estimate.rows.reduce(partial(_part_sketch, projection=projection, buckets=buckets))
+    summarise = partial(_part_sketch, projection=projection, buckets=buckets)
+    sums = estimate.rows.sum(summarise, summary_size=len(projection.basis) * buckets)
     response = least_squares.response_coef(less=mean) @ sums
     return sums.T @ projection.basis[:, least_squares.kept], response
 
