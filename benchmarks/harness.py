@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import median
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ _BUDGET_SECONDS = 5.0
 _ROUNDS = 7
 # A short job runs on several cases in a row, or it would time the refilling of the caches.
 _CASES_WHEN_SMALL = 9
+# OpenBLAS's threads spin for 0.1 s after a call, on the cores that the next contender needs.
+_SETTLING_SECONDS = 0.12
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,10 @@ def _play_round(workload: Workload, cases: list[Any], records: dict[str, Record]
             if record.failure or (record.is_done and name != "linform"):
                 break
             try:
-                answer = _timed(workload.contenders[name](case), record)
+                run = workload.contenders[name](case)
+                if workload.rows > SMALL_ROWS:
+                    sleep(_SETTLING_SECONDS)
+                answer = _timed(run, record)
             except Exception as error:
                 record.failure = f"{type(error).__name__}: {error}".splitlines()[0]
                 break

@@ -28,6 +28,14 @@ def portland(rng, rows):
     return Regression(houses, [{"size": 1}, {"bedrooms": 1}, {"size": 2}])
 
 
+def four_terms(rng, rows):
+    """Unlike Portland's shuffles, each of these frames has centres of its own."""
+    age, hours = rng.integers(18, 70, rows), rng.normal(38, 8, rows)
+    frame = pd.DataFrame({"age": age, "hours": hours, "tenure": rng.exponential(6, rows)})
+    frame["y"] = frame.sum(axis=1) + rng.normal(0, 10, rows)
+    return Regression(frame, [*linear(["age", "hours", "tenure"]), {"age": 2}])
+
+
 def plain(rng, rows, count, levels=()):
     frame, names = numbers(rng, rows, count)
     factors = [add_factor(rng, frame, size, f"f{size}_") for size in levels]
@@ -134,6 +142,7 @@ WORKLOADS = [
     Workload(
         "Portland, quadratic", 47, portland, EVERY_TOOL, goals={"statsmodels": 10}, headline=True
     ),
+    Workload("Four terms", 80, four_terms, EVERY_TOOL, goals={"statsmodels": 10}, headline=True),
     headline(
         "8 numbers and a text factor",
         10_000,

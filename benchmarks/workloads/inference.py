@@ -33,8 +33,8 @@ class Case:
 Job = Callable[[Any, Any, Case], Any]
 
 
-def panel(rng: np.random.Generator, rows: int, clusters: int = CLUSTERS) -> Case:
-    frame, names = numbers(rng, rows, 10)
+def panel(rng: np.random.Generator, rows: int, clusters: int = CLUSTERS, count: int = 10) -> Case:
+    frame, names = numbers(rng, rows, count)
     frame["firm"] = rng.integers(min(clusters, rows // 10), size=rows)
     frame["day"] = rng.integers(min(1_000, rows // 10), size=rows)
     return Case(frame, names, "y ~ " + " + ".join(names))
@@ -170,11 +170,16 @@ FEATURES: dict[str, tuple[Any, Job]] = {
 }
 
 WORKLOADS: list[Workload] = [
-    Workload(
-        "1M × 10, HC3", LARGE, panel, HC3, goals={"fastest": 2, "statsmodels": 10}, headline=True
-    ),
-    Workload(
-        "1M × 10, 5,000 clusters", LARGE, panel, CLUSTERED, goals={"statsmodels": 10}, headline=True
+    *(
+        Workload(
+            f"12 numbers, {name}",
+            900_000,
+            partial(panel, clusters=3_000, count=12),
+            tools,
+            goals={"fastest": 2, "statsmodels": 15},
+            headline=True,
+        )
+        for name, tools in (("HC3", HC3), ("3,000 clusters", CLUSTERED))
     ),
     # A goal of 1 / 5 allows five times as long as the plain clustered fit.
     *(
