@@ -26,10 +26,11 @@ from linform.design.monomials import Base, Exact, Monomial, Monomials, product_o
 
 # Enough for a rough median. The spread leaves out one in this many at each end, as outliers.
 _SAMPLE_ROWS, _TAIL = 64, 16
-# A base stays as it is if its highest power loses no more bits than this.
-_TOLERATED_BITS = 0.6
-# The size of such a base's highest power is rounded to a multiple of this many bits.
-_COARSE_BITS = 16
+# A centre may cost a base's highest power this many bits, or miss by this share of the spread.
+_TOLERATED_BITS, _LEAST_REACH = 0.6, 1 / 8
+# The size of that power is rounded to a multiple of so many bits. Without a centre, only its order
+# of magnitude matters.
+_SPREAD_BITS, _UNCENTRED_SPREAD_BITS = 4, 16
 _LARGEST_EXPONENT = np.finfo(np.float64).maxexp - 1
 
 
@@ -71,17 +72,21 @@ def _sample(bases: Sequence[Base], frame: ModelFrame, rows: Indices | None) -> F
 
 
 def _centre(low: float, middle: float, high: float, degree: int) -> Centre:
-    """Uncentred, a power of this degree loses about degree * log2(1 + |middle| / spread) bits."""
+    """The roundest number that is near enough the middle, which may be zero.
+
+    At a distance d, a power of this degree loses about degree * log2(1 + d / spread) bits. A centre
+    of few bits has exact powers, and other samples of the same data share its cached columns.
+    """
     spread = high / 2 - low / 2
-    if not spread:
+    reach = spread * max(2 ** (_TOLERATED_BITS / degree) - 1, _LEAST_REACH)
+    if not reach:
         return Centre(middle, abs(middle) * EPS)
-    if degree * log2(1 + abs(middle) / spread) <= _TOLERATED_BITS:
-        # Only the order of magnitude matters then, and equal centres share their cached columns.
-        step = max(_COARSE_BITS // degree, 1)
-        return Centre(0.0, 2.0 ** min(step * round(log2(spread) / step), _LARGEST_EXPONENT))
-    # A centre of few bits has exact powers.
-    grid = 2.0 ** (frexp(spread)[1] - 2)
-    return Centre(round(middle / grid) * grid, 2 * grid)
+    grid = 2.0 ** frexp(reach)[1]
+    at = round(middle / grid / 2) * 2.0 * grid
+    if abs(at - middle) > reach:
+        at = round(middle / grid) * grid
+    step = max((_SPREAD_BITS if at else _UNCENTRED_SPREAD_BITS) // degree, 1)
+    return Centre(at, 2.0 ** min(step * round(log2(spread) / step), _LARGEST_EXPONENT))
 
 
 #: Each monomial's coefficient.
