@@ -33,7 +33,7 @@ COPIED_CELLS = 2**20
 _SHORT_ROWS = 4096
 SMALL_CELLS = 2**17
 # pandas hands out a group of columns in the time that it takes for this many single ones.
-_FEW_COLUMNS = 3
+_FEW_COLUMNS = 16
 
 
 class MemorySource(SingleTableSource):

@@ -183,7 +183,7 @@ def test_a_checksum_shows_one_edit_a_swap_and_a_change_of_sign(dtype):
 
 def test_many_short_columns_keep_their_own_types():
     rng = np.random.default_rng(0)
-    columns = {f"x{n}": rng.integers(0, 50, 200).astype("fdbl"[n % 4]) for n in range(24)}
+    columns = {f"x{n}": rng.integers(0, 50, 200).astype("fdbl"[n % 4]) for n in range(72)}
     frame = pd.DataFrame(columns).assign(b=rng.random(200) < 0.5, t=[*"ab"] * 100, y=made(200)["y"])
     formula = "y ~ " + " + ".join(frame.columns[:-1][::-1])
     pd.testing.assert_series_equal(
