@@ -88,13 +88,13 @@ def is_accurate(effects: Effects, tolerance: float, least_squares: LeastSquares)
 
     A feature f holds an error of norm e_f, so the remainder Σ c_f f holds at most Σ |c_f| e_f. That
     error is orthogonal to the exact remainders. It moves residuals by its own size, and
-    coefficients by far less.
+    coefficients by far less. None of this bounds the residual of a light row that links two sets.
     """
     layout, errors = least_squares.layout, tolerance * np.sqrt(effects.squares)
+    assert isinstance(effects.space, DummyRegression)
+    if effects.space.has_weak_links:
+        return False
     if effects.corrections is None:
-        assert isinstance(effects.space, DummyRegression)
-        if effects.space.has_weak_links:
-            return False
         pairs = zip(effects.values, effects.space.level_weights, strict=True)
         errors += EPS * np.sqrt(sum(own @ np.square(values[:-1]) for values, own in pairs))
     errors[layout.ones] = 0

@@ -180,13 +180,14 @@ def test_large_graphs_are_solved_and_keep_no_regressor_that_they_explain(graph):
     assert_allclose(fit.fittedvalues, data.y[fit.resid.index], atol=1e-13)
 
 
-def test_a_light_link_between_two_sets_is_fitted_exactly():
-    rng, worker = np.random.default_rng(0), np.arange(12_000) // 5
+@pytest.mark.parametrize("seed", range(3))
+def test_a_light_link_between_two_sets_is_fitted_exactly(seed):
+    rng, worker = np.random.default_rng(seed), np.arange(12_000) // 5
     firm = rng.integers(150, size=len(worker)) + 150 * (worker % 2)
     data = pd.DataFrame({"worker": worker, "firm": firm, "x": rng.normal(size=len(firm)), "w": 1.0})
     data["y"] = data.x + firm / 50 + rng.normal(size=len(firm))
     data.loc[0, ["firm", "w"]] = 151, 1e-7
-    assert abs(lf.wls("y ~ x | worker + firm", data, weights="w").fit().resid[0]) < 1e-9
+    assert abs(lf.wls("y ~ x | worker + firm", data, weights="w").fit().resid[0]) < 1e-12
 
 
 def test_a_chain_of_singletons_is_dropped_link_by_link():
