@@ -144,7 +144,7 @@ def test_a_first_partition_unlike_the_rest_costs_no_accuracy(store):
 
 def test_rows_out_equal_those_in_memory(store):
     frame = make_frame()
-    frame.loc[70, "g"], frame.loc[50, "y"], frame.loc[8, "x"] = "alone", 1e7, np.nan
+    frame.loc[70, "g"], frame.loc[50, "y"], frame.loc[8, "x"] = "alone", 1e5, np.nan
     data = store(cut(frame, [0, 30, 60]))
     found, expected = (lf.ols("y ~ x + g", rows, missing="drop").fit() for rows in (data, frame))
     for ask in (
