@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import patsy
+from scipy import sparse
 
 from linform import limits
 from linform.arrays import Floats, Indices
@@ -125,8 +126,6 @@ class Contrast:
     @cached_property
     def full_from_reduced(self) -> tuple[Any, Any] | None:
         """Exact sparse S and its inverse with ``full = [1, reduced] @ S``, where they are known."""
-        from scipy import sparse
-
         size = len(self.levels)
         identity = sparse.csr_array(sparse.identity(size))
         if self.full and self.reduced:

@@ -15,6 +15,7 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from linform.design.contrasts import Contrast, Entries, kronecker
 from linform.design.monomials import Exact, Monomial, Monomials, scaled_product
@@ -177,8 +178,6 @@ def _effect_margin(group: ColumnGroup, holder: ColumnGroup, effect: set[str]) ->
     the constant if not. The left matrix is needed only if the holder codes it in full, and the
     right one only if the group does.
     """
-    from scipy import sparse
-
     own, held = _strides_and_codings(group), _strides_and_codings(holder)
     matrices, held_strides, own_strides = [], [], []
     for code, contrast, _ in {f.code: f for f in group.factors + holder.factors}.values():

@@ -11,6 +11,7 @@ from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from linform.arrays import Floats, Indices
 from linform.design.terms import Codes, Term, Variable, strides
@@ -89,8 +90,6 @@ class LevelWeights:
         ``levels`` is (factors, rows), as `seen_only` gives them. A row keeps the levels that
         were seen, and takes the others jointly from each fitted row in turn.
         """
-        from scipy.sparse import csr_array
-
         steps, n_cells = np.array(strides(sizes)), prod(sizes)
         folds = -1 - levels.min(axis=0, initial=-1)
         n_pairs = (int(folds.max()) + 1) * n_cells

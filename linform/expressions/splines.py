@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import qr
 
 from linform import limits
 from linform.arrays import Floats, Mask
@@ -235,8 +236,6 @@ def tensor(state: State, *bases: Floats) -> Floats:
 
     Under constraints C, they are multiplied by an orthonormal basis of the null space of C.
     """
-    from scipy.linalg import qr
-
     if prod(prod(basis.shape[1:]) for basis in bases) > limits.DIRECT_COLUMNS:
         raise FormulaError(f"it has more than {limits.DIRECT_COLUMNS:,} columns. Lower each df")
     # With the rows along the last axis, where NumPy's loops are long.

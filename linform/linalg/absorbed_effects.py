@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
+from scipy.sparse import csr_array, eye_array, hstack
 
 from linform.arrays import Floats, Indices, Mask, Positions
 from linform.errors import LinformError
@@ -46,8 +47,6 @@ class DummyBasis:
     @classmethod
     def of_one(cls, level_weights: Sequence[Floats], factor: int) -> "DummyBasis":
         """The first set alone, for this factor."""
-        from scipy.sparse import csr_array
-
         shares = csr_array((len(level_weights[factor]), 0))
         return cls(level_weights, factor, (), shares, np.zeros((0, 0)))
 
@@ -59,8 +58,6 @@ class DummyBasis:
 
     def deviations(self, codes: Sequence[Indices]) -> Any:
         """(rows, m), sparse: the second set before ``inverse``, for rows of positive weight."""
-        from scipy.sparse import eye_array, hstack
-
         dummies = [
             eye_array(len(self.level_weights[f]), format="csr")[codes[f]] for f in self.others
         ]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csc_array, csr_array
 
 from linform.arrays import Floats, Indices, Positions
 from linform.linalg.absorbed_effects import AbsorbedLevels
@@ -221,8 +222,6 @@ class Block:
 
     def sparse(self) -> Any:
         """F as a CSR array (rows, features), with one entry a row for each factor."""
-        from scipy.sparse import csr_array
-
         count = len(self.dummies)
         shape = len(self), count + len(self.dense)
         values, features = np.empty(shape), np.empty(shape, np.intp)
@@ -274,8 +273,6 @@ def inner_products(a: Floats, b: Floats) -> Floats:
 
 def membership(groups: Indices, count: int, values: Floats) -> Any:
     """The sparse (count, rows) that has each row's value at its group. It sums rows by group."""
-    from scipy.sparse import csc_array
-
     return csc_array((values, groups, np.arange(len(values) + 1)), (count, len(values)))
 
 

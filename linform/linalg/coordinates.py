@@ -15,6 +15,8 @@ from math import sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import diags_array
+from scipy.sparse.linalg import LinearOperator
 
 from linform.arrays import EPS, Floats
 from linform.linalg import products
@@ -121,8 +123,6 @@ class Coordinates(ABC):
 
     def operator(self, rows: Partitions | Block) -> Any:
         """A for these rows, as a SciPy ``LinearOperator``."""
-        from scipy.sparse.linalg import LinearOperator
-
         coding = self._columns_coding
 
         def times(theta: Floats) -> Floats:
@@ -235,8 +235,6 @@ class CentredCoordinates(Coordinates):
 
     @cached_property
     def basis(self) -> Any:
-        from scipy.sparse import diags_array
-
         is_small = isinstance(self.layout.uncentring.matrix, np.ndarray)
         return np.diag(self._scales) if is_small else diags_array(self._scales, format="csr")
 

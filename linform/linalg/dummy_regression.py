@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from linform.arrays import Floats, Indices
 from linform.errors import ConvergenceError
@@ -301,8 +302,6 @@ class DummyRegression:
         return max((np.square(each, dtype=float).sum() / each.sum() for each in met), default=0.0)
 
     def _factored(self) -> Operator:
-        from scipy.sparse.linalg import splu
-
         blocks = [[sparse.csr_array(block) for block in row] for row in self._schur_blocks]
         schur = sparse.block_array(blocks, format="csr")
         diagonal = schur.diagonal()

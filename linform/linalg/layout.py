@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, diags_array
 
 from linform.arrays import Floats, Indices
 from linform.linalg.double_double import DoubleDouble
@@ -27,8 +28,6 @@ class SparseMap:
         """The entries in float64: an ndarray when small, else a CSR array."""
         if self.shape[0] * self.shape[1] <= _DENSE_CELLS:
             return self.dense()
-        from scipy.sparse import csr_array
-
         return csr_array((self.values.high, (self.rows, self.columns)), shape=self.shape)
 
     @cached_property
@@ -185,8 +184,6 @@ class Layout:
         matrix = self.uncentring.matrix[:, : self.n_columns]
         if isinstance(matrix, np.ndarray):
             return np.linalg.inv(matrix)
-        from scipy.sparse import diags_array
-
         # Back-substitution for all columns at once. Each round settles one more degree.
         diagonal = matrix.diagonal()
         reciprocals = diags_array(1 / diagonal, format="csr")

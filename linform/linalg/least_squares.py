@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse.linalg import svds
 
 from linform.arrays import Floats, Indices, Mask
 from linform.linalg.conditioner import Conditioner
@@ -291,7 +292,5 @@ class LeastSquares:
 def _spectral_norm(matrix: Floats) -> float:
     if len(matrix) <= _SMALL_MATRIX:
         return float(np.linalg.norm(matrix, 2))
-    from scipy.sparse.linalg import svds
-
     start = np.random.default_rng(0).normal(size=len(matrix))
     return float(svds(matrix, 1, tol=1e-5, v0=start, return_singular_vectors=False)[0])

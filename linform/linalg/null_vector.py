@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse.linalg import lsmr
 
 from linform.arrays import Floats, Mask
 from linform.linalg.coordinates import CentredCoordinates
@@ -46,8 +47,6 @@ def random_null_vector(rows: Partitions) -> NullVector | None:
 
 def _null_part(coordinates: CentredCoordinates, vector: Floats) -> Floats:
     """v - X⁺Xv: directly for few rows, and else by LSMR. Zero if that does not converge."""
-    from scipy.sparse.linalg import lsmr
-
     if can_write_out(coordinates.rows):
         x = coordinates.matrix()[0]
         shortest: Floats = np.linalg.lstsq(x, x @ vector, rcond=None)[0]

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, diags_array
 
 from linform.arrays import EPS, Floats, Indices
 from linform.linalg.blocks import add_by_code
@@ -28,8 +29,6 @@ def scaling_matrix(
     with no spread has a scale of 1, and becomes exactly zero if it is centred. So does one that
     the factorisation found to be only rounding, as absorbed effects may leave it.
     """
-    from scipy.sparse import csr_array, diags_array
-
     p = rows.layout.n_columns
     centres, scales, vanishes = np.zeros(p), np.ones(p), np.zeros(p, bool)
     if kind == "max":
@@ -116,8 +115,6 @@ class ColumnTotals:
 
 def column_totals(rows: Partitions, coding: Any) -> ColumnTotals:
     """For the columns that ``coding`` (features by columns) makes."""
-    from scipy.sparse import csr_array
-
     return rows.reduce(partial(_totals, coding=csr_array(coding)))
 
 

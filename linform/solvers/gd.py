@@ -11,6 +11,7 @@ from math import floor, inf, log, log10
 from typing import Any
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from linform.arrays import EPS, Floats
 from linform.errors import ConvergenceError, ConvergenceWarning, LinformError, counted
@@ -285,8 +286,6 @@ def _largest_eigenvalue(a: Any) -> float:
     size = a.shape[1]
     if size <= _FEW_COLUMNS:
         return float(np.linalg.eigvalsh([a.T @ (a @ unit) for unit in np.eye(size)])[-1])
-    from scipy.sparse.linalg import LinearOperator, eigsh
-
     square = LinearOperator((size, size), lambda theta: a.T @ (a @ theta), dtype=float)
     first = np.random.default_rng(0).standard_normal(size)
     return float(eigsh(square, 1, which="LA", v0=first, tol=_EIGENVALUE_TOL)[0][0])

@@ -10,6 +10,7 @@ from math import hypot
 from typing import Any
 
 import numpy as np
+from scipy.sparse.linalg import lsmr
 
 from linform.arrays import Floats
 from linform.errors import ConvergenceError
@@ -66,8 +67,6 @@ class LSMR:
 
     def solve(self, problem: Problem) -> Solution:
         """Solve, and then correct the answer until its error is small enough."""
-        from scipy.sparse.linalg import lsmr
-
         rule, history = StoppingRule(problem, self.tol), History()
         problem, preconditioner = problem.centered(), None
         a, b, constant = smallest_system(problem)

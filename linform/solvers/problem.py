@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator
 
 from linform import limits
 from linform.arrays import Floats, Mask
@@ -28,9 +29,6 @@ from linform.linalg.scaling import scaling_matrix, total_weight
 from linform.linalg.shrinkage import Shrinkage, shrunk_press
 from linform.solvers.settings import check_scaling
 from linform.solvers.solution import Solution
-
-if TYPE_CHECKING:
-    from scipy.sparse.linalg import LinearOperator
 
 #: Random folds' cross-products of the features, by the folds' count and seed.
 FoldGrams: TypeAlias = Mapping[tuple[int, int], Floats]
@@ -187,7 +185,7 @@ class Problem:
             self._require_factor()
         return self._coordinates.matrix()
 
-    def operator(self) -> "LinearOperator":
+    def operator(self) -> LinearOperator:
         """X as a SciPy ``LinearOperator``. Each product is one pass over the rows.
 
         Examples

@@ -20,6 +20,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from linform.errors import LinformError
 from linform.expressions.equivalents import fits_signature
@@ -185,8 +186,6 @@ def _require(holds: bool, name: object) -> None:
 @cache
 def _library() -> dict[str, Callable[..., Any]]:
     """Further functions of numbers, which a file may call by these names."""
-    from scipy import special
-
     table: dict[str, Callable[..., Any]] = {"len": len, "sum": sum}
     for module, names in ((np, _NUMPY), (pd, _PANDAS), (special, _SPECIAL)):
         table |= {f"{module.__name__}.{name}": getattr(module, name) for name in names.split()}

@@ -11,6 +11,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from linform.arrays import Floats, Indices
 from linform.design.part import Part
@@ -97,8 +98,6 @@ def _name(ax: Any, title: str, x_label: str, y_label: str) -> None:
 
 
 def _normal_quantiles(ax: Any, standard: Floats, weights: Floats, labels: Any, count: int) -> None:
-    from scipy.special import ndtri
-
     order = standard.argsort()
     weights = weights[order]
     total = weights.sum()
@@ -119,8 +118,6 @@ def _normal_quantiles(ax: Any, standard: Floats, weights: Floats, labels: Any, c
 
 def _thinned(shares: Floats, tail: int) -> Indices:
     """Positions that are evenly spaced on the normal scale, and the ``tail`` at either end."""
-    from scipy.special import ndtr
-
     body = shares[:-1].searchsorted(ndtr(np.linspace(-5, 5, MOST_DOTS // 2)))
     ends = np.arange(min(tail, len(shares)))
     return np.unique(np.concatenate([ends, body, len(shares) - 1 - ends]))
