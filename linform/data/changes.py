@@ -18,7 +18,7 @@ from linform.arrays import Floats, Indices
 from linform.errors import DataError
 
 _RUN = 2048
-_PIECE, _SHORT_PIECE = 512 * _RUN, 8 * _RUN
+_PIECE, _SHORT_PIECE = 512 * _RUN, 16 * _RUN
 _SAMPLED_ROWS = 64
 # Odd, so that no change to one integer cancels modulo 2**64.
 _INTEGER_WEIGHTS = np.random.default_rng(0).integers(2**63, size=_RUN).astype(np.uint64) | 1
@@ -68,13 +68,14 @@ def _checksum(values: NDArray[Any]) -> Checksum:
     if values.dtype.kind != "f":
         exact = _weighted_sums(values.view(f"u{values.itemsize}"), _INTEGER_WEIGHTS)
         return Checksum((exact % np.uint64(2**53 - 1)).astype(np.float64))
-    values = np.ascontiguousarray(values)
-    sums = _weighted_sums(values, _WEIGHTS)
+    contiguous = np.ascontiguousarray(values)
+    sums = _weighted_sums(contiguous, _WEIGHTS)
     if np.isfinite(sums).all():
         return Checksum(sums)
-    values, gaps = values.copy(), np.flatnonzero(~np.isfinite(values))
-    values[gaps] = 0
-    return Checksum(_weighted_sums(values, _WEIGHTS), len(gaps))
+    filled = contiguous.copy() if values.flags.c_contiguous else contiguous
+    gaps = np.flatnonzero(~np.isfinite(filled))
+    filled[gaps] = 0
+    return Checksum(_weighted_sums(filled, _WEIGHTS), len(gaps))
 
 
 def _weighted_sums(values: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:

@@ -123,7 +123,8 @@ class ModelFrame:
         rows = slice(None) if self.rows is None else self.rows
         by_column: dict[str, Mask] = {}
         for column, gaps in found:
-            by_column[column] = gaps[rows] | by_column.get(column, False)
+            earlier = by_column.get(column)
+            by_column[column] = gaps[rows] if earlier is None else gaps[rows] | earlier
         yield from ((column, gaps) for column, gaps in by_column.items() if gaps.any())
 
     def singletons(self, found: Indices | None = None) -> Mask:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
@@ -128,7 +129,7 @@ class Problem:
         understated: they take the centred columns for orthogonal.
         """
         if self.is_wide:
-            return self._centred_coordinates().independent_errors()
+            return self._centred_coordinates.independent_errors()
         return self._least_squares.unit_errors.copy()
 
     def triangular(self, copy: bool = True) -> tuple[Floats, Floats]:
@@ -216,7 +217,7 @@ class Problem:
 
         The origin predicts a typical response in every row, if there is an intercept.
         """
-        return self._in(self._centred_coordinates())
+        return self._in(self._centred_coordinates)
 
     def scaled(self, scaling: str | None = "standard") -> "Problem":
         """The textbook's feature scaling, as `GradientDescent` describes it. The origin is 0."""
@@ -283,6 +284,7 @@ class Problem:
         for batch in split.batches(self._rows.layout.n_features**2):
             yield from group_grams(self._rows, split.among(batch))
 
+    @cached_property
     def _centred_coordinates(self) -> CentredCoordinates:
         return CentredCoordinates.of_unit_norm(self._finite_rows, self._factored)
 
