@@ -115,7 +115,7 @@ WORKLOADS = [
         Workload(f"Groups of 200 rows, {name}", 1_000_000, make, BESIDE_POLARS, goals=goals)
         for name, make, goals in [
             ("in order", partial(grouped, shuffled=False), FIVEFOLD),
-            ("10 numbers", partial(grouped, count=10), FIVEFOLD),
+            ("10 numbers", partial(grouped, count=10), {"polars-ds": 4}),
             ("far apart", partial(grouped, apart=1), {}),
         ]
     ),

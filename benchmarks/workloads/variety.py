@@ -9,6 +9,13 @@ from regression import EVERY_TOOL, WITH_FORMULAS, Regression, add_factor, linear
 
 def gaps(rng, rows):
     frame, names = numbers(rng, rows, 10)
+    # As read from a file, each column is contiguous. Masking the frame would make it row-major.
+    columns = {name: frame[name].mask(rng.random(rows) < 0.01) for name in frame}
+    return Regression(pd.DataFrame(columns), linear(names), has_gaps=True)
+
+
+def row_major_gaps(rng, rows):
+    frame, names = numbers(rng, rows, 10)
     return Regression(frame.mask(rng.random(frame.shape) < 0.01), linear(names), has_gaps=True)
 
 
@@ -87,6 +94,7 @@ KINDS = [
     ("Nullable columns", nullable, EVERY_TOOL, 1_000_000),
     ("A categorical column", categorical, EVERY_TOOL, 1_000_000),
     ("A row-major frame", row_major, EVERY_TOOL, 1_000_000),
+    ("A row-major frame with 1% missing", row_major_gaps, EVERY_TOOL, 1_000_000),
     # polars-ds 0.13 cannot take weights under polars 2.
     ("Weights", weighted, only("statsmodels", "pyfixest", "scikit-learn"), 1_000_000),
     ("A spline", spline, WITH_FORMULAS, 1_000_000),
