@@ -18,7 +18,7 @@ from linform.design.grouping import Labels, Pieces, group_rows
 from linform.design.model_frame import RowCounts
 from linform.design.part import TOO_LARGE, Part
 from linform.design.rows import Rows
-from linform.errors import DataError, LinformError
+from linform.errors import DataError, LinformError, counted
 from linform.linalg import demeaning
 from linform.linalg.contingency import Cells
 from linform.linalg.demeaning import TOLERANCES, LevelSums
@@ -205,6 +205,14 @@ def _check_width(rows: Rows) -> None:
             f"The design has {rows.design.n_columns:,} columns before the '|' "
             f"({rows.design.widest}), and the limit is {limits.DIRECT_COLUMNS:,}. Absorb that "
             "factor too."
+        )
+    # Nearly all such columns are dependent, and each is measured again in double-double.
+    if rows.design.n_columns > limits.ABSORBED_COLUMNS_ON_FEW_ROWS and rows.are_few:
+        raise LinformError(
+            f"The design has {rows.design.n_columns:,} columns for {counted(len(rows), 'row')}. On "
+            "so few rows, the limit under absorbed effects is "
+            f"{limits.ABSORBED_COLUMNS_ON_FEW_ROWS:,} columns. Use fewer, or drop the '|' and "
+            "write its factors as terms, with C(). Ridge and the lasso then penalise those too."
         )
 
 

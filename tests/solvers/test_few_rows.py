@@ -106,3 +106,16 @@ def test_the_rank_and_the_dependencies_are_found_on_request(method):
     assert "Rank 4" in " ".join(lf.table([fit], stats="rank").as_text().split())
     for name, multiples in fit.aliased.items():
         assert_allclose(data[list(multiples)] @ list(multiples.values()), data[name])
+
+
+def test_absorbed_effects_are_refused_past_their_limit_and_the_remedy_works():
+    data, x, y = numbers(0, 20, 2001)
+    terms = " + ".join(data.columns[:-1])
+    data["firm"] = np.arange(20) % 2
+    with pytest.raises(lf.LinformError, match=r"2,00\d columns for 20 rows.*as terms, with C"):
+        lf.ols(f"y ~ {terms} | firm", data).fit("ridge")
+    fit = lf.ols(f"y ~ {terms} + C(firm)", data).fit(lf.Ridge(3))
+    z = np.column_stack([x, data["firm"]])
+    z = (z - z.mean(axis=0)) / z.std(axis=0, ddof=1)
+    dual = np.linalg.solve(z @ z.T + 3 * np.eye(20), y - y.mean())
+    assert_allclose(fit.fittedvalues, y - 3 * dual)
