@@ -203,7 +203,7 @@ FAULTS = {
     "pinv": ("linform.solvers.pinv", "svd", lambda usv: (usv[0], usv[1] * 1.01, usv[2])),
     "normal": ("scipy.linalg.lapack", "dposv", lambda out: (out[0], out[1] * (1 + 1e-5), out[2])),
     "gd": ("linform.solvers.gd", "_largest_eigenvalue", lambda value: value / 3),
-    "lsmr": ("scipy.sparse.linalg", "lsmr", lambda out: (stuck(out[0]), *out[1:])),
+    "lsmr": ("linform.solvers.lsmr", "lsmr", lambda out: (stuck(out[0]), *out[1:])),
     "sgd": ("linform.solvers.sgd", "_step", stuck),
     "ridge": ("linform.solvers.ridge", "back_substitute", lambda theta: theta * (1 + 1e-5)),
 }
