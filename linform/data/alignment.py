@@ -16,6 +16,12 @@ _TEXT_ROWS = 2**15
 _ARROW_COLUMNS = ("Array", "ChunkedArray")
 
 
+def name_of(column: Any) -> str | None:
+    """What the caller calls a column, given as its name or its values. polars has "" for none."""
+    name = column if isinstance(column, str) else getattr(column, "name", None)
+    return None if name is None else str(name) or None
+
+
 def align(role: str, values: Any, index: pd.Index, chosen: Indices | None = None) -> pd.Series:
     """A copy of ``values`` for the ``chosen`` rows of ``index``: by label, else by position."""
     wanted = index if chosen is None else index.take(chosen)

@@ -29,6 +29,7 @@ import numpy as np
 import pandas as pd
 
 from linform.arrays import Indices
+from linform.data.alignment import name_of
 from linform.data.changes import compared_once
 from linform.design.rows import Rows
 from linform.errors import (
@@ -118,7 +119,7 @@ def regress_by(rows: Rows, by: Any, solver: Solver, errors: CovarianceChoice) ->
         columns.append(column)
     rows.keys += tuple(columns)
     rows, errors = errors.aligned(rows)
-    groups, titles = find_groups(rows, columns), [_title(key) for key in keys]
+    groups, titles = find_groups(rows, columns), [name_of(key) or "group" for key in keys]
     _refuse_unkeyed(groups, titles, rows.missing)
 
     rows, own_levels = without_constant_factors(rows, sparse_factors(rows, groups))
@@ -154,11 +155,6 @@ def _keys(by: Any, columns: Sequence[str]) -> list[Any]:
         raise LinformError("by must name a column, or list several different ones.")
     is_several = all(isinstance(each, str) or pd.api.types.is_list_like(each) for each in by)
     return list(by) if is_several and not repeats else [by]
-
-
-def _title(key: Any) -> str:
-    name = key if isinstance(key, str) else getattr(key, "name", None)
-    return "group" if name is None else str(name)
 
 
 def _refuse_unkeyed(groups: Groups, titles: list[str], missing: str | None) -> None:

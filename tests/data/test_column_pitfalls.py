@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
@@ -302,3 +303,12 @@ def test_augment_on_an_arrow_table_with_bins(frame):
     data = frame.assign(bins=_BINS).set_axis(range(100, 100 + ROWS))
     augmented = lf.ols("y ~ x", pa.Table.from_pandas(data)).fit().augment()
     pd.testing.assert_series_equal(augmented["bins"], data["bins"])
+
+
+def test_a_polars_series_without_a_name_is_called_as_an_array_is(frame):
+    model, firm = lf.ols("y ~ x", frame), frame["firm"].to_numpy()
+    unnamed = pl.Series(firm)
+    assert str(model.fit(cluster=unnamed).summary()) == str(model.fit(cluster=firm).summary())
+    pd.testing.assert_frame_equal(model.fit_by(unnamed).tidy(), model.fit_by(firm).tidy())
+    with pytest.raises(lf.DataError, match="missing in groups, at the rows 0"):
+        model.fit(cluster=pl.Series([None, *firm[1:].tolist()]))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from linform.data.alignment import name_of
 from linform.data.changes import compared_once
 from linform.data.pickled import own_series
 from linform.design.rows import Rows
@@ -112,7 +113,7 @@ def for_pickle(estimate: Estimate, covariance: Covariance) -> tuple[Estimate, Co
 
 def _as_column(rows: Rows, role: str, values: Any) -> tuple[Rows, Any]:
     try:
-        return rows.with_column(str(getattr(values, "name", None) or role), values)
+        return rows.with_column(name_of(values) or role, values)
     except DataError:
         # They are the used rows' own labels, or else the data has been edited since.
         return rows, own_series(values)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from linform.arrays import Floats
+from linform.data.alignment import name_of
 from linform.design.design import Design
 from linform.design.nesting import is_nested_variable
 from linform.design.rows import Rows
@@ -81,8 +82,8 @@ def own_dummy_notes(
     """The warning, if any, for clusters that are called ``noun``. ``labels`` are the caller's."""
     is_cancelled = is_undefined(covariance, estimate.least_squares.root)
     if names := listed_coefficients(estimate, is_cancelled):
-        name = labels if isinstance(labels, str) else getattr(labels, "name", None)
-        unit = quote(name) if isinstance(name, str) and not name.startswith("<") else noun
+        name = name_of(labels)
+        unit = quote(name) if name and not name.startswith("<") else noun
         yield (
             f"The standard errors of {names} are NaN: each rests on a level that lies within one "
             f"{noun}, where the residuals cancel and hide its noise. The others are not affected. "

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import sparse
 
 from linform.arrays import Floats, Indices
-from linform.data.alignment import align
+from linform.data.alignment import align, name_of
 from linform.data.columns import Values, normalize
 from linform.design.absorbed_factor import AbsorbedFactor
 from linform.design.grouping import Labels, Pieces, group_rows
@@ -48,10 +48,9 @@ class Grouping(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, role: str, values: Any, noun: str) -> tuple[Rows, "Grouping"]:
         """From the caller's name, Series or array. The rows gain a column if they need one."""
-        name = values if isinstance(values, str) else getattr(values, "name", None)
         rows, labels = _with_labels(rows, role, values)
         absorbed = next((each for each in rows.design.absorbed if each.is_column(labels)), None)
-        return rows, cls(role if name is None else str(name).strip("<>"), noun, labels, absorbed)
+        return rows, cls((name_of(values) or role).strip("<>"), noun, labels, absorbed)
 
     def values(self, part: Part) -> Values:
         return part.column(self.labels) if isinstance(self.labels, str) else self.labels
