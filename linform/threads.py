@@ -22,11 +22,14 @@ T = TypeVar("T")
 MANY_CELLS = 8_000_000
 # With further threads, the share of a pass that holds the GIL would be all of its time.
 _MOST_THREADS = 8
+# On wider blocks the time goes to BLAS, whose own threads do as well or better.
+_MOST_COLUMNS = 70
 
 
 def row_ranges(n_rows: int, n_columns: int, shortest: int) -> list[range]:
-    """A range for each thread that there may be, or one for all rows if those would be short."""
-    if n_rows * n_columns < MANY_CELLS or n_rows < _MOST_THREADS * shortest:
+    """A range for each thread that there may be, or one for all rows if threads would not pay."""
+    is_small = n_rows * n_columns < MANY_CELLS or n_rows < _MOST_THREADS * shortest
+    if is_small or n_columns > _MOST_COLUMNS:
         return [range(n_rows)]
     ends = [n_rows * number // _MOST_THREADS for number in range(_MOST_THREADS + 1)]
     return [range(start, stop) for start, stop in pairwise(ends)]

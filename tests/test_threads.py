@@ -96,6 +96,12 @@ def test_a_worker_starts_no_threads(data, readers):
     assert readers == {worker}
 
 
+def test_a_wide_design_is_left_to_blas(readers):
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(ROWS, 100))).add_prefix("x")
+    lf.ols("x0 ~ " + " + ".join(wide.columns[1:]), wide).fit(cov_type="HC3")
+    assert readers == {threading.main_thread()}
+
+
 def test_the_limit_on_blas_holds_for_the_threads_too():
     with threadpool_limits(1):
         assert len(set(threads.in_threads(lambda _: threading.get_ident(), range(8)))) == 1
