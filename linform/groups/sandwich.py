@@ -21,7 +21,7 @@ from linform.inference.estimate import residual_df
 from linform.linalg.batches import renumbering
 from linform.linalg.cholesky import cholesky
 from linform.linalg.group_least_squares import GroupLeastSquares
-from linform.linalg.triangular import diagonal, row_norms, transposed
+from linform.linalg.triangular import diagonal, quadratic_forms, row_norms, transposed
 
 # A variance under this share of the meat's largest needs the care of a separate fit.
 _LEAST_VARIANCE = 1e-6
@@ -76,7 +76,7 @@ class GroupSandwich(ABC):
         is_finite = np.isfinite(meats).all(axis=(1, 2))
         meats[~is_finite] = units[is_exact] = 0
         least = _LEAST_VARIANCE * diagonal(meats).max(axis=1, initial=1)
-        variances = np.einsum("gij,gij->gi", found.root @ meats, found.root)
+        variances = quadratic_forms(found.root, meats)
         reliable = (variances >= least[:, None] * np.square(row_norms(found.root))).all(axis=1)
         reliable = is_finite & (reliable | is_exact)
         errors = np.sqrt(np.maximum(variances, 0)) * units[:, None]
@@ -152,7 +152,7 @@ class _ByCluster(GroupSandwich):
         if any(variable.contrast for variable in design.variables.values()):
             return is_singular
         columns = found.column_effects()
-        variances = np.einsum("gij,gij->gi", columns @ meats, columns)
+        variances = quadratic_forms(columns, meats)
         is_cancelled = variances < _NO_VARIANCE * np.square(row_norms(columns))
         return np.where(counts > found.rank, is_singular, (is_cancelled & found.kept).any(axis=1))
 

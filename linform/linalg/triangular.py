@@ -65,6 +65,12 @@ def row_norms(matrix: Floats) -> Floats:
     return norms
 
 
+def quadratic_forms(rows: Floats, matrix: Floats) -> Floats:
+    """xᵀMx for each row x: the diagonal of XMXᵀ, without the rest of it."""
+    forms: Floats = np.einsum("...j,...j->...", rows @ matrix, rows)
+    return forms
+
+
 def _stacked_inverse(r: Floats) -> Floats:
     """Back-substitution, one row of all the matrices at a time."""
     inverse = np.zeros(r.shape)

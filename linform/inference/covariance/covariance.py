@@ -20,7 +20,7 @@ from linform.errors import LinformError, LinformWarning, listing
 from linform.inference.covariance.satterthwaite import Satterthwaite, hotelling_f
 from linform.inference.estimate import Estimate
 from linform.linalg.null_space import NEGLIGIBLE
-from linform.linalg.triangular import row_norms
+from linform.linalg.triangular import quadratic_forms, row_norms
 
 TIDY_COLUMNS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 #: A robust standard error under this share of the classical one is zero but for rounding.
@@ -140,7 +140,7 @@ def errors_along(estimate: Estimate, covariance: Covariance, directions: Floats)
         errors: Floats = row_norms(directions) * estimate.scale**0.5
         return errors
     turned, meat = covariance.on_best_axes(directions)
-    variances = np.einsum("ij,ij->i", turned @ meat, turned)
+    variances = quadratic_forms(turned, meat)
     # Two-way clustering can give a variance that is negative by more than rounding.
     uncancelled = np.square(turned) @ np.abs(meat.diagonal())
     unknown = is_undefined(covariance, directions) | (variances < -NEGLIGIBLE * uncancelled)

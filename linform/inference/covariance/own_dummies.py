@@ -27,7 +27,7 @@ from linform.inference.covariance.sandwich import Meat, Scores, scaled_projectio
 from linform.inference.covariance.totals import Grouping
 from linform.inference.estimate import Estimate
 from linform.linalg.linear_functions import column_effects
-from linform.linalg.triangular import row_norms
+from linform.linalg.triangular import quadratic_forms, row_norms
 
 # As a share of the residual variance: a variance that is more than rounding.
 _PRESENT = 1e-9
@@ -46,13 +46,13 @@ def cancelled_direction(estimate: Estimate, meat: Meat) -> Floats | None:
     is_known = np.isin(np.arange(len(columns)), meat.own_dummies)[columns.any(axis=1)]
     columns = columns[columns.any(axis=1)]
     columns /= row_norms(columns)[:, None]
-    least = np.min([_variances(columns, squares) for squares in meat.squared_totals], axis=0)
+    least = np.min([quadratic_forms(columns, squares) for squares in meat.squared_totals], axis=0)
     if not len(columns := columns[is_known | (least < CANCELLED)]):
         return None
     # Residuals that are all zero, as where no control takes a treatment, hide nothing.
     projection = scaled_projection(estimate)[0]
     by_row = Heteroskedastic("HC0", {}).meat(estimate, Scores(projection)).matrix
-    if _variances(columns, by_row).max() <= _PRESENT:
+    if quadratic_forms(columns, by_row).max() <= _PRESENT:
         return None
     combination: Floats = np.random.default_rng(0).uniform(1, 2, (1, len(columns))) @ columns
     return combination / row_norms(combination)
@@ -131,8 +131,3 @@ def _other_cells(estimate: Estimate, term: Term, effects: Floats) -> Floats:
         return np.linalg.solve(coding, np.eye(len(coding))[:, ~has_column]).T @ effects
     except np.linalg.LinAlgError:  # a contrast that does not tell all levels apart
         return none
-
-
-def _variances(directions: Floats, meat: Floats) -> Floats:
-    variances: Floats = np.einsum("ij,ij->i", directions @ meat, directions)
-    return variances

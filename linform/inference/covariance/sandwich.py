@@ -22,7 +22,7 @@ from linform.inference.estimate import Estimate
 from linform.linalg.blocks import Block
 from linform.linalg.partitions import Partition
 from linform.linalg.projection import Projection
-from linform.linalg.triangular import mirror_lower
+from linform.linalg.triangular import mirror_lower, quadratic_forms
 
 # A variance under this share of the largest is summed again, lest rounding swamp it.
 _SWAMPED = 1e-6
@@ -253,6 +253,6 @@ def scaled_projection(estimate: Estimate) -> tuple[Projection, float]:
 
 def _is_swamped(meat: Floats, root: Floats) -> bool:
     """Whether a coefficient's variance is tiny beside the largest, or beside a classical 1."""
-    variances = np.einsum("ij,ij->i", root @ meat, root)
+    variances = quadratic_forms(root, meat)
     largest = np.einsum("ij,ij->i", root, root) * meat.diagonal().max(initial=1)
     return bool((np.abs(variances) < _SWAMPED * largest).any())
