@@ -110,6 +110,13 @@ class Part:
         """From positions among the usable rows to positions in the table."""
         return rows if self.usable is None else self.usable[rows]
 
+    def usable_positions(self) -> Indices:
+        """`usable`, written out even where it is every row of the table."""
+        return np.arange(len(self.table)) if self.usable is None else self.usable
+
+    def weights_or_ones(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
     def subset(self, rows: Indices) -> "Part":
         """The usable rows among these of the table. Each keeps its values."""
         part = copy(self)

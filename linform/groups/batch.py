@@ -163,9 +163,7 @@ def batch_warnings(
 
 def _response_bounds(split: Split, part: Part) -> Floats:
     """(2, groups): the largest -y and the largest y."""
-    codes = split.codes(part)
-    used = codes >= 0 if part.weights is None else (codes >= 0) & (part.weights > 0)
-    codes, values = codes[used].astype(np.intp), part.response()[used]
+    codes, _, values = _observations(split, part)
     bounds = np.full((2, len(split)), -np.inf)
     np.maximum.at(bounds[0], codes, -values)
     np.maximum.at(bounds[1], codes, values)
@@ -198,9 +196,7 @@ def batch_statistics(rows: Rows, groups: Groups, fits: BatchFits) -> dict[int, d
 
 def _response_sums(split: Split, part: Part) -> list[Any]:
     """Each group's `Moments` of the response, and then an array of each one's Σ log w."""
-    codes, weights = split.codes(part), np.ones(len(part)) if part.weights is None else part.weights
-    used = (codes >= 0) & (weights > 0)
-    codes, weights, values = codes[used].astype(np.intp), weights[used], part.response()[used]
+    codes, weights, values = _observations(split, part)
     total = partial(np.bincount, codes, minlength=len(split))
     # As in `Moments.of`, each group is measured from its heaviest row.
     weight, (heaviest, origins) = total(weights), np.zeros((2, len(split)))
@@ -212,3 +208,10 @@ def _response_sums(split: Split, part: Part) -> list[Any]:
     squares = total(weights * np.square(values - shifts[codes]))
     moments = map(Moments, weight.tolist(), (origins + shifts).tolist(), squares.tolist())
     return [*moments, total(np.log(weights))]
+
+
+def _observations(split: Split, part: Part) -> tuple[Indices, Floats, Floats]:
+    """The group, weight and response of each row that has a group and a positive weight."""
+    codes, weights = split.codes(part), part.weights_or_ones()
+    used = (codes >= 0) & (weights > 0)
+    return codes[used].astype(np.intp), weights[used], part.response()[used]

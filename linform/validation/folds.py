@@ -188,7 +188,7 @@ def _codes_in_data(codes: Indices, starts: Mapping[int, int], part: Part) -> Ind
 
 
 def _usable_positions(part: Part) -> dict[int, Indices]:
-    return {part.table.number: part.in_table(np.arange(len(part)))}
+    return {part.table.number: part.usable_positions()}
 
 
 def _codes_at(chosen: Mapping[int, Indices], starts: Mapping[int, int], part: Part) -> Indices:

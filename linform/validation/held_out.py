@@ -213,7 +213,7 @@ def _press_means(
 ) -> tuple[_FoldMeans, dict[int, Indices]]:
     """Those of the rows whose leverage is not 1, and the others as `single_rows` takes them."""
     (errors,) = influence.collect(part, ["resid_press"])
-    weights = np.ones(len(part)) if part.weights is None else part.weights
+    weights = part.weights_or_ones()
     is_undetermined = np.isnan(errors)
     means = _FoldMeans.of(weights * errors * errors, np.where(is_undetermined, 0.0, weights), units)
     return means, {part.table.number: part.in_table(np.flatnonzero(is_undetermined))}

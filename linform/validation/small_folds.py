@@ -52,7 +52,7 @@ def deletion_errors(
     rows = estimate.rows
     fold_of_row = np.concatenate(rows.reduce(partial(_fold_codes, folds)))
     if not rows.source.in_memory:
-        rows = gathered(rows, _usable)
+        rows = gathered(rows, Part.usable_positions)
         estimate.rows.source.require_fixed_order()
     back = retransformation_of(estimate.design, scale)
     return rows.reduce(partial(_delete_each, estimate, fold_of_row, codes, back))
@@ -113,7 +113,7 @@ def _score(
 ) -> list[FoldError]:
     """For each fold of a batch. ``held`` has their rows, one fold after another."""
     count, size = deleted.steps.shape
-    weights = np.ones(len(held)) if held.weights is None else held.weights
+    weights = held.weights_or_ones()
     levels = levels.without_folds(held.levels, weights, np.arange(count).repeat(size))
     fit = TrainingFit(estimate.design, deleted.predictor, levels, back)
     squares, _, is_undetermined = fit.squared_errors(held)
@@ -152,8 +152,3 @@ def _smearing(
 
 def _fold_codes(folds: Folds, part: Part) -> list[Indices]:
     return [folds.split.codes(part)]
-
-
-def _usable(part: Part) -> Indices:
-    rows: Indices = part.in_table(np.arange(len(part)))
-    return rows

@@ -101,7 +101,7 @@ class TrainingFit:
         if self.shortest is not None:
             errors[is_undetermined] = self._errors(held, self.shortest)[is_undetermined]
         is_undetermined |= held.has_unseen_level()
-        weights = np.ones(len(held)) if held.weights is None else held.weights
+        weights = held.weights_or_ones()
         errors[weights == 0], is_undetermined[weights == 0] = 0, False
         return weights * errors * errors, weights, is_undetermined
 

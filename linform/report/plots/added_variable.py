@@ -68,5 +68,5 @@ def _measure(part: Part, projection: Projection, direction: Floats) -> dict[str,
     for block in projection.blocks(part):
         x[block.rows] = block.times(projection.basis @ direction)
         residual[block.rows] = projection.residuals(block)
-    weights = np.ones(len(part)) if part.weights is None else part.weights
+    weights = part.weights_or_ones()
     return {"x": x, "residual": residual, "weight": weights}
