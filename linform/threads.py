@@ -20,14 +20,14 @@ T = TypeVar("T")
 
 #: Below this many values, starting the threads costs what they save.
 MANY_CELLS = 8_000_000
-# With further threads, the share of a pass that holds the GIL would be all of its time.
+# A tenth or more of a pass holds the GIL, so further threads would only wait for it.
 _MOST_THREADS = 8
 # On wider blocks the time goes to BLAS, whose own threads do as well or better.
 _MOST_COLUMNS = 70
 
 
 def row_ranges(n_rows: int, n_columns: int, shortest: int) -> list[range]:
-    """A range for each thread that there may be, or one for all rows if threads would not pay."""
+    """`_MOST_THREADS` equal ranges of the rows, or a single one if threads would not pay."""
     is_small = n_rows * n_columns < MANY_CELLS or n_rows < _MOST_THREADS * shortest
     if is_small or n_columns > _MOST_COLUMNS:
         return [range(n_rows)]

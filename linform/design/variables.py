@@ -98,8 +98,8 @@ def summarise(expression: Expression, frame: ModelFrame) -> ValueSummary:
             f"{expression.code} is a single value, not one for each row. A term must use a column."
         )
     kind, width = kind_of(value), _width(value, frame)
-    if expression.refusal_of_bits and kind != "boolean":
-        raise FormulaError(expression.refusal_of_bits)
+    if expression.bitwise_message and kind != "boolean":
+        raise FormulaError(expression.bitwise_message)
     if not (expression.categorical or kind in ("boolean", "label")):
         return ValueSummary(kind, width, value.dtype == _FLOAT32)
     if width > 1:

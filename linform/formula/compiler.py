@@ -39,8 +39,8 @@ _C_PARAMETERS = ("data", "contrast", "levels")
 class Expression:
     """One expression of a formula. ``C(x, ...)`` has x's ``node``, and is ``categorical``.
 
-    ``refusal_of_bits`` is set for ``a & b`` or ``(a | b)`` outside any call. Between numbers, those
-    are seldom meant as Python reads them.
+    ``bitwise_message`` is the error to raise if ``a & b`` or ``(a | b)``, outside any call, turns
+    out to be between numbers. There they are seldom meant as Python reads them.
     """
 
     code: str
@@ -48,7 +48,7 @@ class Expression:
     categorical: bool = False
     contrast: Any = None
     levels: tuple[Any, ...] | None = None
-    refusal_of_bits: str = ""
+    bitwise_message: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +140,7 @@ def _refuse_ambiguity(names: Names) -> None:
             )
 
 
-def _refusal_of_bits(code: str, tree: ast.expr) -> str:
+def _bitwise_message(code: str, tree: ast.expr) -> str:
     match tree:
         case ast.BinOp(op=ast.BitAnd()):
             interaction = ":".join(map(str.strip, code.split("&")))
@@ -186,7 +186,7 @@ class _Compiler:
             if code in used and not self._is_category(expressions[code]):
                 raise FormulaError(complaint)
         for code in (code for term in formula.absorbed for code in term):
-            if refusal := expressions[code].refusal_of_bits:
+            if refusal := expressions[code].bitwise_message:
                 formula.refuse(refusal, code)
         response = expressions[formula.response]
         right = {code: expressions[code] for code in used}
@@ -235,8 +235,8 @@ class _Compiler:
         try:
             tree = parse_expression(code, names.columns)
             expression = self._translated(code, tree)
-            if refusal := _refusal_of_bits(code, tree):
-                expression = replace(expression, refusal_of_bits=refusal)
+            if refusal := _bitwise_message(code, tree):
+                expression = replace(expression, bitwise_message=refusal)
             if not varies(expression.node) or is_sequence(expression.node):
                 if columns_of(expression.node):
                     raise FormulaError(f"{code} does not give one value per row.")

@@ -68,10 +68,8 @@ class NeweyWest(Sandwich):
         and sᵢ is the total score at one: Driscoll and Kraay (1998), Rev. Econ. Stat. 80.
         """
         self._check_lags(estimate.nobs, "row")
-        description, factor = (
-            f"Newey-West (HAC), {counted(self.lags, 'lag')}",
-            self._factor(estimate),
-        )
+        description = f"Newey-West (HAC), {counted(self.lags, 'lag')}"
+        factor = self._factor(estimate)
         if self.time is None:
             return Meat(self._along_rows(estimate, scores) * factor, description)
         rows, time = Grouping.of(estimate.rows, "time", self.time, "time")
