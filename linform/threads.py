@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 #: Below this many values, starting the threads costs what they save.
 MANY_CELLS = 8_000_000
-# A tenth or more of a pass holds the GIL, so further threads would only wait for it.
+# About a tenth of a pass holds the GIL, so further threads would only wait for it.
 _MOST_THREADS = 8
 # On wider blocks the time goes to BLAS, whose own threads do as well or better.
 _MOST_COLUMNS = 70
